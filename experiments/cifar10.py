@@ -1,0 +1,6 @@
+"""CIFAR-10, by default as in Yahya et al. 2023. It takes the flags of `nmax train`."""
+
+from nmax.cli import experiment
+
+if __name__ == "__main__":
+    experiment("cifar10")

@@ -1,0 +1,3 @@
+from nmax.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""From users' files to batches. Reading data needs NumPy and Pillow alone; `augment` and `view` need JAX."""

@@ -1,0 +1,69 @@
+"""What is worth knowing about a data set before it is trusted."""
+
+import os
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from nmax.data.dataset import Dataset
+from nmax.errors import listed
+
+TINY = 10
+IMBALANCE = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One kind of trouble, with a line for each case of it."""
+
+    kind: str
+    message: str
+    cases: list[str]
+
+    def text(self, most: int | None = None) -> str:
+        return self.message + (":" if self.cases else ".") + listed(self.cases, most)
+
+
+def findings(data: Dataset) -> list[Finding]:
+    listing = data.listing
+    split_of = {row: split for split, rows in data.splits.items() for row in rows.tolist()}
+    members = defaultdict(list)
+    for row in sorted(split_of):
+        members[int(data.decoded.groups[row])].append(row)
+    copies = [rows for rows in members.values() if len(rows) > 1]
+    conflicting = [rows for rows in copies if len(set(data.labels[rows])) > 1]
+    leaking = [rows for rows in copies if len({split_of[row] for row in rows}) > 1]
+    harmless = [rows for rows in copies if len({(data.labels[row], split_of[row]) for row in rows}) == 1]
+
+    def lines(groups: list[list[int]]) -> list[str]:
+        return [(" = " if len(set(data.decoded.digests[rows])) == 1 else " ~ ").join(map(named, rows)) for rows in groups]
+
+    def named(row: int) -> str:
+        return f"{data.path(row)} ({data.class_names[data.labels[row]]}, {split_of[row]})"
+
+    trained = np.bincount(data.labels[data.splits["train"]], minlength=len(data.class_names))
+    tiny = [f"{name}: {count}" for name, count in zip(data.class_names, trained, strict=True) if count < TINY]
+    unlabelled = [os.path.join(listing.shown, path) for path in listing.unlabelled]
+    cases = [
+        ("unreadable", "Images that cannot be used", data.problems),
+        ("conflicting labels", "Duplicate groups with one image under two labels", lines(conflicting)),
+        ("duplicates across splits", "Duplicate groups that span splits, which flatters the score", lines(leaking)),
+        ("duplicates", "Duplicate groups within one class and split", lines(harmless)),
+        ("tiny classes", f"Tiny classes, with fewer than {TINY} training images", tiny),
+        ("unlabelled", "Images that have no label and are not used", unlabelled),
+        ("notes", "Notes on the label file", listing.notes),
+    ]
+    found = [Finding(kind, f"{message} ({len(items):,})", items) for kind, message, items in cases if items]
+    if len(trained) and trained.max() >= IMBALANCE * max(trained.min(), 1):
+        message = f"Classes are imbalanced, from {trained.min():,} to {trained.max():,} training images. See --balance"
+        found.append(Finding("imbalance", message, []))
+    if listing.ignored:
+        counts = ", ".join(f"{count:,} {suffix}" for suffix, count in listing.ignored.most_common())
+        found.append(Finding("ignored", f"Ignored {listing.ignored.total():,} other files: {counts}", []))
+    return found
+
+
+def sizes(data: Dataset) -> Counter[tuple[int, int]]:
+    """How many images have each width and height."""
+    return Counter((width, height) for width, height in data.decoded.sizes[data.labels >= 0].tolist())

@@ -1,0 +1,114 @@
+"""A data set that is ready to use: decoded, labelled by one list of classes, and split."""
+
+import os
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nmax import storage
+from nmax.config import Config
+from nmax.data import cache, splits
+from nmax.data.framing import Framing
+from nmax.data.listing import Listing, in_order
+from nmax.errors import listed, require
+
+OVERSAMPLE = 10
+"""Under `--limit`, this many times the limit are decoded, so that the splits held out of them can fill it too."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Rows number the listing's items. An unreadable one has the label -1 and is in no split."""
+
+    listing: Listing
+    decoded: cache.Decoded
+    class_names: list[str]
+    labels: np.ndarray
+    splits: dict[str, np.ndarray]
+
+    def path(self, row: int) -> str:
+        return os.path.join(self.listing.shown, self.listing.items[row].path)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {split: len(rows) for split, rows in self.splits.items()}
+
+    @property
+    def ids(self) -> np.ndarray:
+        """A number for each image, from its content. It keys the image's noise in evaluation."""
+        return self.decoded.digests.astype(np.uint32)
+
+    @property
+    def problems(self) -> list[str]:
+        return self.listing.problems + [f"{self.path(row)}: {why}" for row, why in self.decoded.errors.items()]
+
+    def fingerprint(self) -> str:
+        """Stands for the images, their labels and their splits, wherever the files lie and whatever they are called."""
+        parts = [(self.decoded.digests[rows].tobytes(), self.labels[rows].tobytes()) for rows in self.splits.values()]
+        return storage.digest(self.class_names, parts)
+
+    def require_readable(self, skip: bool) -> None:
+        problems = self.problems
+        require(
+            skip or self.listing.tolerant or not problems,
+            f"{len(problems):,} of the images cannot be used. Mend or remove them, or add --skip-unreadable:"
+            + listed(problems),
+        )
+
+
+def load(listing: Listing, framing: Framing, config: Config, class_names: Sequence[str] | None = None) -> Dataset:
+    """Decode and split. The classes are `class_names`, by default those of the training images."""
+    if config.limit and listing.arrays is None:
+        listing = _thinned(listing, config.limit)
+    require(listing.items, f"No labelled image was found.{listed(listing.problems, 20)}")
+    decoded = cache.load(listing, framing)
+    good = np.setdiff1d(np.arange(len(listing.items)), list(decoded.errors))
+    items = [listing.items[row] for row in good]
+    if class_names is None:
+        present = {item.label for item in items if item.split == "train"} or {item.label for item in items}
+        class_names = [name for name in dict.fromkeys(listing.class_names or in_order(present)) if name in present]
+
+    labels = np.full(len(listing.items), -1, np.int32)
+    labels[good] = _indices([(item.label, item.split) for item in items], class_names)
+    given = np.array([item.split for item in items], str)
+    rows = splits.make(given, labels[good], decoded.digests[good], decoded.groups[good], config)
+    # In order of content, so that a run does not depend on the files' names or on the order of a label file.
+    ordered = {
+        split: good[found][np.lexsort((decoded.digests[good[found]], labels[good[found]]))]
+        for split, found in rows.items()
+    }
+    return Dataset(listing, decoded, list(class_names), labels, ordered)
+
+
+def limited(data: Dataset, limit: int | None) -> Dataset:
+    """`data` with at most `limit` images a split."""
+    rank = splits.ranks(data.decoded.digests, 0)
+    return replace(data, splits={s: splits.stratified(rows, data.labels, rank, limit) for s, rows in data.splits.items()})
+
+
+def _indices(labelled: list[tuple[str, str]], class_names: Sequence[str]) -> list[int]:
+    """Each label's place among the classes. Letter case may differ, where that leaves no doubt."""
+    exact, folded = {name: i for i, name in enumerate(class_names)}, defaultdict(list)
+    for name, i in exact.items():
+        folded[name.casefold()].append(i)
+    matches = {label: [exact[label]] if label in exact else folded[label.casefold()] for label, _ in set(labelled)}
+    strays = Counter(pair for pair in labelled if len(matches[pair[0]]) != 1)
+    require(
+        not strays,
+        "These classes have no readable training images, so a model cannot know them. Rename, remove or fill them:"
+        + listed((f"{label!r} ({count:,} images in {split})" for (label, split), count in strays.items()), 20),
+    )
+    return [matches[label][0] for label, _ in labelled]
+
+
+def _thinned(listing: Listing, limit: int) -> Listing:
+    """A quick try should not wait for every image to be decoded."""
+    _, labels = np.unique([item.label for item in listing.items], return_inverse=True)
+    rank = np.array([zlib.crc32(os.fsencode(item.path)) for item in listing.items])
+    given = np.array([item.split for item in listing.items])
+    most = OVERSAMPLE * max(limit, labels.max(initial=0) + 1)
+    kept = sorted(row for s in set(given) for row in splits.stratified(np.flatnonzero(given == s), labels, rank, most))
+    return replace(listing, items=[listing.items[row] for row in kept], limited=limit)

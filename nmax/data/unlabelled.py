@@ -1,0 +1,68 @@
+"""The images that a user wants classified: files, folders, archives, arrays or Pillow images."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from nmax import console
+from nmax.data import archives
+from nmax.data.arrays import as_pixels
+from nmax.data.cache import in_parallel
+from nmax.data.decode import UnreadableError, decode, read_bytes, true_colour
+from nmax.data.folders import find_images
+from nmax.data.framing import Framing
+from nmax.errors import listed, require
+
+
+def read(images: Any, framing: Framing, skip_unreadable: bool) -> Iterator[tuple[str, np.ndarray]]:
+    """Each image's name and stored pixels. An array's name is its place in the input."""
+
+    def framed(named: tuple[str, Any]) -> tuple[str, np.ndarray | UnreadableError]:
+        name, image = named
+        try:
+            if isinstance(image, Path):
+                image = decode(read_bytes(image), framing)[0]
+            elif isinstance(image, Image.Image):
+                image = true_colour(ImageOps.exif_transpose(image))
+            else:
+                image = Image.fromarray(as_pixels(np.asarray(image)[None])[0])
+        except UnreadableError as error:
+            return name, error
+        return name, framing.apply(image)
+
+    problems = []
+    for name, result in in_parallel(framed, list(_named(images))):
+        if isinstance(result, UnreadableError):
+            problems.append(f"{name}: {result}")
+        elif skip_unreadable or not problems:
+            yield name, result
+    require(
+        skip_unreadable or not problems,
+        f"{len(problems):,} of the images cannot be read. Mend them, or add --skip-unreadable:{listed(problems)}",
+    )
+    if problems:
+        console.say(f"Skipped {len(problems):,} unreadable images:{listed(problems)}")
+
+
+def _named(images: Any) -> Iterator[tuple[str, Any]]:
+    shape = getattr(images, "shape", ())
+    single = len(shape) == 2 or (len(shape) == 3 and shape[-1] in (1, 3, 4))
+    inputs = [images] if single or isinstance(images, str | os.PathLike | Image.Image) else list(images)
+    require(inputs, "There are no images to classify.")
+    for place, image in enumerate(inputs):
+        if not isinstance(image, str | os.PathLike):
+            yield str(place), image
+            continue
+        path = Path(image).expanduser()
+        require(os.path.lexists(path), f"There is no file or folder {path}.")
+        if path.is_dir() or archives.is_archive(path):
+            root = path if path.is_dir() else archives.unpack(path)
+            found = find_images(root)
+            require(found, f"There are no images in {path}.")
+            yield from ((str(path / name), root / name) for name in found)
+        else:
+            yield str(path), path

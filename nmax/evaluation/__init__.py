@@ -1,0 +1,1 @@
+"""Scoring a model: logits, metrics, calibration and saliency. Nothing here knows of optimisers."""

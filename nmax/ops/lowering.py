@@ -1,0 +1,78 @@
+"""The choice between an operation's stock form and its CPU form."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from nmax.errors import unknown
+
+LOWERINGS = ("auto", "plain")
+
+
+@dataclass(frozen=True)
+class Mode:
+    """How operations are computed.
+
+    `dtype` is the type of the operands of products. The lowering `auto` suits the platform that the program is
+    compiled for; `plain` gives stock operations everywhere, which forward-mode derivatives need.
+    """
+
+    dtype: DTypeLike = jnp.float32
+    lowering: str = "auto"
+
+    def __post_init__(self) -> None:
+        if self.lowering not in LOWERINGS:
+            raise unknown("lowering", self.lowering, LOWERINGS)
+
+    def operand(self, x: Array) -> Array:
+        return x.astype(jnp.bfloat16) if jnp.dtype(self.dtype) == jnp.bfloat16 else widen(x)
+
+
+def widen(x: Array) -> Array:
+    """`x` in float32 at least."""
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def precision(x: Array) -> lax.Precision:
+    """True float32 products, where accelerators would round the operands by default."""
+    return lax.Precision.DEFAULT if x.dtype == jnp.bfloat16 else lax.Precision.HIGHEST
+
+
+def product(a: Array, b: Array, axes: tuple[int, int] = (1, 0)) -> Array:
+    """The product of two matrices over `axes`, accumulated in float32 at least."""
+    dimensions = (((axes[0],), (axes[1],)), ((), ()))
+    return lax.dot_general(a, b, dimensions, precision(a), jnp.promote_types(a.dtype, jnp.float32))
+
+
+def lower(
+    mode: Mode,
+    stock: Callable[..., Array],
+    cpu: Callable[..., Array],
+    cpu_gradients: Callable[..., tuple[Array, ...]],
+    *inputs: Array,
+) -> Array:
+    """Apply `stock` to `inputs`, or on a CPU the same operation as `cpu` and `cpu_gradients(gradient, *inputs)`.
+
+    The platform is read when the program is lowered, so a program exported for another device gets that device's form.
+    Only the operands are kept for the backward pass.
+    """
+    if mode.lowering == "plain":
+        return stock(*map(mode.operand, inputs))
+
+    def stock_gradients(gradient: Array, *operands: Array) -> tuple[Array, ...]:
+        return tuple(map(widen, jax.vjp(stock, *operands)[1](gradient)))
+
+    def forward(*inputs: Array) -> tuple[Array, tuple[Array, ...]]:
+        operands = tuple(map(mode.operand, inputs))
+        return lax.platform_dependent(*operands, cpu=cpu, default=stock), operands
+
+    def backward(operands: tuple[Array, ...], gradient: Array) -> tuple[Array, ...]:
+        return lax.platform_dependent(gradient, *operands, cpu=cpu_gradients, default=stock_gradients)
+
+    operation = jax.custom_vjp(lambda *inputs: forward(*inputs)[0])
+    operation.defvjp(forward, backward)
+    return operation(*map(widen, inputs))

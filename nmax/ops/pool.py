@@ -1,0 +1,63 @@
+"""Pooling. On the CPU it is made of slices, because XLA's window reductions and their gradients are not vectorised."""
+
+import functools
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from nmax.ops.lowering import Mode, lower
+from nmax.ops.windows import Axis, Padding, Size, Window
+
+
+@partial(jax.jit, static_argnames=("size", "stride", "padding", "mode"))
+def max_pool(x: Array, size: Size, stride: int, padding: Padding = "VALID", mode: Mode = Mode()) -> Array:
+    """The greatest value in each window. Of tied values, the first in row order gets the gradient."""
+    window = Window.over(x, size, stride, padding)
+
+    def stock(x: Array) -> Array:
+        return lax.reduce_window(x, -np.inf, lax.max, *_geometry(window))
+
+    def cpu(x: Array) -> Array:
+        return functools.reduce(jnp.maximum, window.taps(x, -np.inf))
+
+    def gradients(gradient: Array, x: Array) -> tuple[Array]:
+        greatest, winner = cpu(x), jnp.zeros(gradient.shape, jnp.int16)
+        for i, tap in reversed(list(enumerate(window.taps(x, -np.inf)))):
+            winner = jnp.where(tap == greatest, i, winner)
+        winner = lax.optimization_barrier(winner)
+        return (window.spread([jnp.where(winner == i, gradient, 0) for i in range(window.area)]),)
+
+    return lower(Mode(lowering=mode.lowering), stock, cpu, gradients, x)
+
+
+@partial(jax.jit, static_argnames=("size", "stride", "padding", "mode"))
+def avg_pool(x: Array, size: Size, stride: int, padding: Padding = "VALID", mode: Mode = Mode()) -> Array:
+    """The mean of each window. `SAME` padding is left out of it, as in Keras; a number of zeros counts, as in PyTorch."""
+    window = Window.over(x, size, stride, padding)
+
+    def stock(x: Array) -> Array:
+        return lax.reduce_window(x, 0.0, lax.add, *_geometry(window))
+
+    def cpu(x: Array) -> Array:
+        return functools.reduce(jnp.add, window.taps(x))
+
+    def gradients(gradient: Array, x: Array) -> tuple[Array]:
+        return (window.spread([gradient] * window.area),)
+
+    total = lower(Mode(lowering=mode.lowering), stock, cpu, gradients, x)
+    if padding != "SAME":
+        return total / window.area
+    return total * (1 / np.outer(_covered(window.rows), _covered(window.columns)))[None, :, :, None].astype(total.dtype)
+
+
+def _covered(axis: Axis) -> np.ndarray:
+    """How many pixels the window covers at each position."""
+    starts = np.arange(axis.outputs) * axis.stride - axis.before
+    return np.minimum(starts + axis.size, axis.length) - np.maximum(starts, 0)
+
+
+def _geometry(window: Window) -> tuple[tuple[int, ...], tuple[int, ...], tuple[tuple[int, int], ...]]:
+    return (1, *window.size, 1), (1, *window.strides, 1), ((0, 0), *window.pads, (0, 0))

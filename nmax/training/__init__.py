@@ -1,0 +1,1 @@
+"""Fitting a model: the step, its optimisers and schedules, the loop around it, and checkpoints."""

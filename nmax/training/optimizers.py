@@ -1,0 +1,85 @@
+"""Adam as Keras computes it, and Muon. Both give a direction, which the step multiplies by the rate."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import traverse_util
+from jax import Array
+
+from nmax import ops
+from nmax.config import Config
+from nmax.ops.lowering import product
+
+Params = dict[str, Any]
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+RELATIVE_RATES = {
+    "muon": {"vector": 4e-3 / 0.07, "matrix": 1e-3 / 0.07, "head": 1e-3 / 0.07},
+    "pretrained": {"head": 10.0},
+}
+"""The rates of the parameters that Adam trains beside Muon, and of a new head on old weights, as multiples of `--lr`."""
+
+
+def adam(b1: float = 0.9, b2: float = 0.999, epsilon: float = 1e-7) -> optax.GradientTransformation:
+    """Keras adds epsilon before the bias correction and Optax after it, which changes the early steps."""
+
+    def update(gradients: Params, state: Any, params: Params | None = None) -> tuple[Params, Any]:
+        count = state.count + 1
+        mu = optax.tree.update_moment(gradients, state.mu, b1, 1)
+        nu = optax.tree.update_moment(gradients, state.nu, b2, 2)
+        steps = count.astype(jnp.float32)
+        correction = jnp.sqrt(-jnp.expm1(steps * math.log(b2))) / -jnp.expm1(steps * math.log(b1))
+        direction = jax.tree.map(lambda m, v: correction * m / (jnp.sqrt(v) + epsilon), mu, nu)
+        return direction, optax.ScaleByAdamState(count, mu, nu)
+
+    return optax.GradientTransformation(optax.scale_by_adam().init, update)
+
+
+def orthogonalise(kernel: Array, mode: ops.Mode, steps: int = 3) -> Array:
+    """Push the singular values of a kernel, flattened to inputs by outputs, towards 1."""
+    a, b, c = NEWTON_SCHULZ
+    x = kernel.reshape(-1, kernel.shape[-1])
+    wide = x.shape[0] < x.shape[1]
+    x = (x.T if wide else x) / (jnp.linalg.norm(x) + 1e-7)
+    for _ in range(steps):
+        x = mode.operand(x)
+        gram = product(x, x, (0, 0))
+        square = product(mode.operand(gram), mode.operand(gram))
+        x = product(x, mode.operand(a * jnp.eye(len(gram)) + b * gram + c * square))
+    return (x.T if wide else x).reshape(kernel.shape)
+
+
+def muon(mode: ops.Mode, momentum: float = 0.8) -> optax.GradientTransformation:
+    orthogonal = optax.stateless_with_tree_map(lambda gradient, _: orthogonalise(gradient, mode))
+    return optax.chain(optax.trace(momentum, nesterov=True), orthogonal)
+
+
+def role(path: tuple[str, ...], value: Any) -> str:
+    """`head`, the `kernel` of a convolution that mixes channels, another `matrix`, or a `vector`."""
+    if path[0] == "head":
+        return "head"
+    if value.ndim == 4 and (value.shape[2] > 1 or path[0] == "conv0"):
+        return "kernel"
+    return "matrix" if value.ndim > 1 else "vector"
+
+
+def build(config: Config, mode: ops.Mode) -> optax.GradientTransformation:
+    rates = RELATIVE_RATES["muon" if config.optimizer == "muon" else "pretrained"]
+    if config.optimizer == "adam" and not config.pretrained:
+        return adam()
+    by_role = {name: optax.chain(adam(), optax.scale(rates.get(name, 1.0))) for name in ("head", "matrix", "vector")}
+    by_role["kernel"] = muon(mode) if config.optimizer == "muon" else adam()
+    return optax.multi_transform(by_role, lambda params: traverse_util.path_aware_map(role, params))
+
+
+def descend(config: Config, params: Params, direction: Params, rate: Array) -> Params:
+    """Take the step. Under Muon each kernel first returns to a norm of the root of its outputs, which fixes its pace."""
+
+    def rescaled(path: tuple[str, ...], value: Array) -> Array:
+        if config.optimizer != "muon" or config.pretrained or role(path, value) != "kernel":
+            return value
+        return value * (math.sqrt(value.shape[-1]) / (jnp.linalg.norm(value.ravel()) + 1e-12))
+
+    return jax.tree.map(lambda value, step: value - rate * step, traverse_util.path_aware_map(rescaled, params), direction)

@@ -1,0 +1,40 @@
+"""The learning rate, which the host works out and passes to the step as data."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from nmax.config import Config
+
+MIN_DELTA = 1e-4
+"""Keras's tolerance. It is absolute, so it works for scores of either sign."""
+WARM_UP = 40
+
+
+@dataclass(frozen=True)
+class Plateau:
+    """Keras's `ReduceLROnPlateau`, and the count that early stopping needs. Higher scores are better."""
+
+    rate: float
+    best: float | None = None
+    wait: int = 0
+    """Validations since the last improvement or cut."""
+    stale: int = 0
+    """Validations since the last improvement."""
+
+    def after(self, score: float, config: Config) -> Self:
+        if self.best is None or score > self.best + MIN_DELTA:
+            return replace(self, best=score, wait=0, stale=0)
+        if config.schedule == "plateau" and self.wait + 1 >= config.patience and self.rate > config.min_lr:
+            return replace(self, rate=max(self.rate * config.lr_factor, config.min_lr), wait=0, stale=self.stale + 1)
+        return replace(self, wait=self.wait + 1, stale=self.stale + 1)
+
+
+def rates(config: Config, plateau: Plateau, epoch: int, steps: int) -> np.ndarray:
+    """The rate at each of the `steps` of an epoch, counted from 0. `linear` warms up and then falls to zero."""
+    if config.schedule != "linear":
+        return np.full(steps, plateau.rate)
+    step, total = epoch * steps + np.arange(steps), config.epochs * steps
+    warm_up = min(WARM_UP, total // 10)
+    return np.asarray(config.lr * np.minimum((step + 1) / (warm_up + 1), (total - step) / (total - warm_up)))

@@ -1,0 +1,60 @@
+"""The state that a run starts from."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import traverse_util
+
+from nmax.config import Config
+from nmax.data.dataset import Dataset
+from nmax.errors import require
+from nmax.evaluation.scorer import Scorer
+from nmax.models import Network, cost, pretrained, speednet
+from nmax.training.step import State, Trainer
+
+WHITENING_PIXELS = 1 << 20
+
+
+def _number(layer: str) -> int | None:
+    match = re.fullmatch(r"(?:conv|norm|dense)(\d+)", layer)
+    return int(match[1]) if match else None
+
+
+def variables(scorer: Scorer, config: Config, data: Dataset) -> dict[str, Any]:
+    """Seeded weights, or pretrained ones under a new head. A layer's draw depends on its name and shape alone."""
+    model, view = scorer.model, scorer.view
+    images = jax.ShapeDtypeStruct((1, view.size, view.size, view.channels), jnp.float32)
+    if config.pretrained:  # Nothing needs drawing: the head starts at zero, so its first gradients do no harm.
+        zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, np.float32), cost.shapes(model, view.size, view.channels))
+        learnt = model.lazy_init(jax.random.key(0), images, train=False)["params"] if "learned" in config.act else {}
+        zeros["params"] |= {name: layer for name, layer in learnt.items() if _number(name) is None and name != "head"}
+        return dict(pretrained.port(config.model, pretrained.read(config.model, config.pretrained), zeros))
+    fresh = dict(jax.device_get(model.lazy_init(jax.random.key(config.seed), images, train=False)))
+    if isinstance(model, Network) and speednet.WHITENING in fresh["params"]:
+        rows = np.random.default_rng(0).permutation(data.splits["train"])[: max(16, WHITENING_PIXELS // view.size**2)]
+        inputs = np.asarray(jax.jit(scorer.inputs)(data.decoded.pixels[rows]))
+        fresh["params"][speednet.WHITENING]["kernel"] = speednet.whitening_kernel(inputs)
+    return fresh
+
+
+def state(trainer: Trainer, variables: Mapping[str, Any], seed: int) -> State:
+    """The state before the first step, on the host."""
+    model = trainer.scorer.model
+
+    def is_fixed(path: tuple[str, ...]) -> bool:
+        if not isinstance(model, Network):
+            return False
+        number = _number(path[0])
+        return path == (speednet.WHITENING, "kernel") or (number is not None and number < model.blueprint.frozen)
+
+    require("params" in variables, "The model has no parameters to train.")
+    flat = traverse_util.flatten_dict(variables["params"])
+    params = traverse_util.unflatten_dict({path: value for path, value in flat.items() if not is_fixed(path)})
+    frozen = traverse_util.unflatten_dict({path: value for path, value in flat.items() if is_fixed(path)})
+    zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(trainer.optimizer.init, params))
+    key = np.array([1, seed], np.uint32)
+    return State(params, {**variables, "params": frozen}, zeros, key, np.zeros((), np.int32), np.zeros(2, np.float32))
