@@ -45,6 +45,10 @@ class Plan:
         blank = {name: item.default for name, item in SETTINGS.items() if item.metadata["free"] or name in HOST_SETTINGS}
         return Trainer(Scorer(model, self.view), replace(config, **blank, precision=precision), devices.mesh())  # type: ignore[arg-type]
 
+    def trained(self) -> Run:
+        named = self.config.act if ":" in self.config.act else None
+        return Run(str(self.config.out), model=self.own.model, act=self.own.act or named)
+
     def derived(self) -> dict[str, Any]:
         """What a run records beside its settings."""
         places = {name: getattr(self.config, name) for name in ("data", "data_dir", "image_dir")}
@@ -105,33 +109,44 @@ def train(source: sources.Source, keywords: Mapping[str, Any]) -> Run:
 
 def carry_out(plan: Plan) -> Run:
     """Train, or resume, and then score the best weights."""
+    with _fitted(plan) as progress:
+        if devices.is_leader():
+            results.finish(plan.trained(), plan.data, progress, plan.trainer().augmentation)
+        devices.agree(0)
+        return plan.trained()
+
+
+def validation_accuracy(plan: Plan) -> float:
+    """Train, or resume, without a look at the test split."""
+    with _fitted(plan) as progress:
+        return float(progress.history[progress.best_epoch - 1]["val_accuracy"])
+
+
+@contextlib.contextmanager
+def _fitted(plan: Plan) -> Iterator[Progress]:
+    """Train to the end, and go on holding the run folder."""
     config, folder = plan.config, runs.RunFolder(Path(str(plan.config.out)).expanduser())
     if (folder.path / runs.CONFIG).exists():
         folder.record()  # Refuses another program's folder before anything is put in it.
     with runs.claimed(folder.path, runs.CONFIG) if devices.is_leader() else contextlib.nullcontext(), _advice(config):
-        loop = _open(plan, folder)
+        loop = open_loop(plan, folder)
         with results.EpochLog(folder, config) as log:
             loop.run(log.add)
         progress = loop.progress
         del loop  # Frees the optimiser's memory.
-        named = config.act if ":" in config.act and plan.own.act is None else plan.own.act
-        run = Run(folder.path, model=plan.own.model, act=named)
-        if devices.is_leader():
-            results.finish(run, plan.data, progress, plan.trainer().augmentation)
-        devices.agree(0)
-        run.temperature = run.summary["temperature"]
-    return run
+        yield progress
 
 
-def _open(plan: Plan, folder: runs.RunFolder) -> Loop:
+def open_loop(plan: Plan, folder: runs.RunFolder) -> Loop:
     """The loop at the folder's newest checkpoint, or at the start."""
     config, data, view, trainer = plan.config, plan.data, plan.view, plan.trainer()
     keeper, derived, resumed = Keeper(folder.checkpoints, config.checkpoint_minutes), plan.derived(), None
-    shapes = cost.shapes(trainer.scorer.model, view.size, view.channels)
     if folder.has_work():
         folder.require_same_run(config, derived)
-    _describe(plan, cost.count(shapes["params"]))
+    describe(plan)
+    console.say(f"Run folder: {folder.path}")
     if folder.has_work():
+        shapes = cost.shapes(trainer.scorer.model, view.size, view.channels)
         resumed = keeper.restore(start.state(trainer, shapes, config.seed))
     if resumed:
         state, progress = resumed
@@ -156,8 +171,10 @@ def _open(plan: Plan, folder: runs.RunFolder) -> Loop:
     return loop
 
 
-def _describe(plan: Plan, parameters: int) -> None:
-    config, data = plan.config, plan.data
+def describe(plan: Plan) -> None:
+    """Say what the settings resolved to, and what the audit found."""
+    config, data, view = plan.config, plan.data, plan.view
+    parameters = cost.count(cost.shapes(plan.trainer().scorer.model, view.size, view.channels)["params"])
     counts = ", ".join(f"{count:,} {split}" for split, count in data.counts.items())
     console.say(f"Data: {config.data}, {len(data.class_names)} classes; {counts}")
     for finding in audit.findings(data):
@@ -172,7 +189,7 @@ def _describe(plan: Plan, parameters: int) -> None:
         if name not in ("model", "act", "size", "recipe", "pretrained", "preset")
     ]
     console.say(f"Recipe: {config.recipe}; {' '.join(shown)}")
-    console.say(f"Device: {devices.label()}, {devices.precision(config.precision)}. Run folder: {config.out}")
+    console.say(f"Device: {devices.label()}, {devices.precision(config.precision)}.")
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """A model's size and cost, found without running it."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,6 +16,7 @@ def count(tree: Any) -> int:
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(tree))
 
 
+@functools.lru_cache(maxsize=16)
 def shapes(model: nn.Module, size: int, channels: int = 3) -> Mapping[str, Any]:
     """The shapes of the variables of `model` for images of this size."""
     return jax.eval_shape(lambda: model.init(jax.random.key(0), jnp.zeros((1, size, size, channels)), train=False))

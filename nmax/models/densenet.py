@@ -3,7 +3,7 @@
 from jax import Array
 
 from nmax.models import resnet
-from nmax.models.layers import Layers, concat
+from nmax.models.layers import Layers
 
 DEPTHS = (6, 12, 48, 32)
 
@@ -14,6 +14,6 @@ def densenet201(net: Layers, x: Array, wide_head: bool = False) -> Array:
         if block:  # The average commutes with the 1x1, and leaves it a quarter of the work.
             x = net.conv(net.avg_pool(net.norm(x, act=True), 2, 2), x.shape[-1] // 2, norm=False, act=False)
         for _ in range(depth):
-            x = concat(x, net.conv(net.conv(net.norm(x, act=True), 128), 32, 3, norm=False, act=False))
+            x = net.concat(x, net.conv(net.conv(net.norm(x, act=True), 128), 32, 3, norm=False, act=False))
     x = net.norm(x, act=True)
     return net.wide_head(x) if wide_head else net.pooled_head(x)

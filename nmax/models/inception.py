@@ -2,7 +2,7 @@
 
 from jax import Array
 
-from nmax.models.layers import Layers, concat
+from nmax.models.layers import Layers
 from nmax.ops import Padding, Size
 
 ROW, COLUMN = (1, 7), (7, 1)
@@ -21,7 +21,7 @@ def pooled(net: Layers, x: Array, features: int, padding: Padding) -> Array:
 
 
 def inception_1(net: Layers, x: Array, pool_width: int = 32, pool_padding: Padding = "SAME") -> Array:
-    return concat(
+    return net.concat(
         net.conv(x, 64),
         chain(net, x, (48, 1), (64, 5)),
         chain(net, x, (64, 1), (96, 3), (96, 3)),
@@ -30,7 +30,7 @@ def inception_1(net: Layers, x: Array, pool_width: int = 32, pool_padding: Paddi
 
 
 def reduction_1(net: Layers, x: Array, padding: Padding = "VALID") -> Array:
-    return concat(
+    return net.concat(
         net.conv(x, 384, 3, 2, padding),
         net.conv(chain(net, x, (64, 1), (96, 3)), 96, 3, 2, padding),
         net.max_pool(x, 3, 2, padding),
@@ -38,7 +38,7 @@ def reduction_1(net: Layers, x: Array, padding: Padding = "VALID") -> Array:
 
 
 def inception_2(net: Layers, x: Array, inner: int = 128, pool_padding: Padding = "SAME") -> Array:
-    return concat(
+    return net.concat(
         net.conv(x, 192),
         chain(net, x, (inner, 1), (inner, ROW), (192, COLUMN)),
         chain(net, x, (inner, 1), (inner, COLUMN), (inner, ROW), (inner, COLUMN), (192, ROW)),
@@ -47,7 +47,7 @@ def inception_2(net: Layers, x: Array, inner: int = 128, pool_padding: Padding =
 
 
 def reduction_2(net: Layers, x: Array, padding: Padding = "VALID") -> Array:
-    return concat(
+    return net.concat(
         net.conv(net.conv(x, 192), 320, 3, 2, padding),
         net.conv(chain(net, x, (192, 1), (192, ROW), (192, COLUMN)), 192, 3, 2, padding),
         net.max_pool(x, 3, 2, padding),
@@ -58,7 +58,7 @@ def inception_3(net: Layers, x: Array, pool_padding: Padding = "SAME") -> Array:
     def fork(x: Array) -> tuple[Array, Array]:
         return net.conv(x, 384, (1, 3)), net.conv(x, 384, (3, 1))
 
-    return concat(
+    return net.concat(
         net.conv(x, 320),
         *fork(net.conv(x, 384)),
         *fork(chain(net, x, (448, 1), (384, 3))),

@@ -13,6 +13,8 @@ from nmax import ops
 from nmax.activations import Activation
 from nmax.models.activation import LearnedNMAF
 
+WHITENING = "whitening"
+
 
 @dataclass(frozen=True)
 class Convention:
@@ -144,6 +146,20 @@ class Layers:
     def dropout(self, x: Array, rate: float) -> Array:
         return nn.Dropout(rate, deterministic=not self.train)(x)
 
+    def concat(self, *branches: Array) -> Array:
+        return jnp.concatenate(branches, axis=-1)
+
+    def shuffle(self, x: Array, groups: int) -> Array:
+        """Deal the channels out, so that each group gets some from every group."""
+        return x.reshape(*x.shape[:3], groups, -1).swapaxes(3, 4).reshape(x.shape)
+
+    def whiten(self, x: Array) -> Array:
+        """A 2x2 convolution whose kernel is set from the data and never trained, and the activation."""
+        shape = (2, 2, x.shape[-1], 8 * x.shape[-1])
+        kernel, bias = Weights(name=WHITENING)(nn.initializers.lecun_uniform(), shape, True)
+        x = ops.conv(x, lax.stop_gradient(kernel), 1, "VALID", 1, self.mode)
+        return ops.scale_and_activate(x, None, bias, self._site(True))
+
     def feature_map(self, x: Array) -> Array:
         return FeatureMap()(x)
 
@@ -177,7 +193,3 @@ class Layers:
 
 def flatten(x: Array) -> Array:
     return lax.collapse(x, 1)
-
-
-def concat(*branches: Array) -> Array:
-    return jnp.concatenate(branches, axis=-1)

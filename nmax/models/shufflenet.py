@@ -2,25 +2,20 @@
 
 from jax import Array
 
-from nmax.models.layers import Layers, concat
+from nmax.models.layers import Layers
 
 FIRST_WIDTHS = {1: 144, 2: 200, 3: 240, 4: 272, 8: 384}
 """The first stage's width for each number of groups. Each later stage doubles it."""
 STEM = 24
 
 
-def shuffle(x: Array, groups: int) -> Array:
-    """Deal the channels out, so that each group gets some from every group."""
-    return x.reshape(*x.shape[:3], groups, -1).swapaxes(3, 4).reshape(x.shape)
-
-
 def unit(net: Layers, x: Array, features: int, stride: int, groups: int, channel_shuffle: bool) -> Array:
     inner = features // 4
     y = net.conv(x, inner, groups=1 if x.shape[-1] == STEM and stride == 2 else groups)
-    y = net.conv(shuffle(y, groups) if channel_shuffle else y, inner, 3, stride, 1, groups=inner, act=False)
+    y = net.conv(net.shuffle(y, groups) if channel_shuffle else y, inner, 3, stride, 1, groups=inner, act=False)
     if stride == 1:
         return net.conv(y, features, groups=groups, residual=x)
-    return concat(net.act(net.avg_pool(x, 3, 2, 1)), net.conv(y, features - x.shape[-1], groups=groups))
+    return net.concat(net.act(net.avg_pool(x, 3, 2, 1)), net.conv(y, features - x.shape[-1], groups=groups))
 
 
 def shufflenet(net: Layers, x: Array, groups: int, width: float = 1.0, channel_shuffle: bool = True) -> Array:

@@ -6,13 +6,9 @@ from typing import Any
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from nmax import ops
-from nmax.models.layers import Layers, Weights
-
-WHITENING = "whitening"
-"""The stem's name. Its kernel is set from the data by `whitening_kernel`, and never trained."""
+from nmax.models.layers import Layers
 
 
 def partly_identity(key: Array, shape: Sequence[int], dtype: Any = jnp.float32, out_sharding: Any = None) -> Array:
@@ -34,9 +30,7 @@ def whitening_kernel(images: np.ndarray, regulariser: float = 5e-4) -> np.ndarra
 
 
 def speednet(net: Layers, x: Array, width: float = 1.0) -> Array:
-    channels = x.shape[-1]
-    kernel, bias = Weights(name=WHITENING)(nn.initializers.lecun_uniform(), (2, 2, channels, 8 * channels), True)
-    x = net.act(ops.conv(x, lax.stop_gradient(kernel), 1, "VALID", 1, net.mode) + jnp.asarray(bias)[None, None, None])
+    x = net.whiten(x)
     for base in (64, 256, 256):
         features = max(8, round(base * width))
         x = net.norm(net.max_pool(net.conv(x, features, 3, norm=False, act=False), 2, 2), act=True)

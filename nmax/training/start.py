@@ -14,6 +14,7 @@ from nmax.data.dataset import Dataset
 from nmax.errors import require
 from nmax.evaluation.scorer import Scorer
 from nmax.models import Network, cost, pretrained, speednet
+from nmax.models.layers import WHITENING
 from nmax.training.step import State, Trainer
 
 WHITENING_PIXELS = 1 << 20
@@ -34,10 +35,10 @@ def variables(scorer: Scorer, config: Config, data: Dataset) -> dict[str, Any]:
         zeros["params"] |= {name: layer for name, layer in learnt.items() if _number(name) is None and name != "head"}
         return dict(pretrained.port(config.model, pretrained.read(config.model, config.pretrained), zeros))
     fresh = dict(jax.device_get(model.lazy_init(jax.random.key(config.seed), images, train=False)))
-    if isinstance(model, Network) and speednet.WHITENING in fresh["params"]:
+    if isinstance(model, Network) and WHITENING in fresh["params"]:
         rows = np.random.default_rng(0).permutation(data.splits["train"])[: max(16, WHITENING_PIXELS // view.size**2)]
         inputs = np.asarray(jax.jit(scorer.inputs)(data.decoded.pixels[rows]))
-        fresh["params"][speednet.WHITENING]["kernel"] = speednet.whitening_kernel(inputs)
+        fresh["params"][WHITENING]["kernel"] = speednet.whitening_kernel(inputs)
     return fresh
 
 
@@ -49,7 +50,7 @@ def state(trainer: Trainer, variables: Mapping[str, Any], seed: int) -> State:
         if not isinstance(model, Network):
             return False
         number = _number(path[0])
-        return path == (speednet.WHITENING, "kernel") or (number is not None and number < model.blueprint.frozen)
+        return path == (WHITENING, "kernel") or (number is not None and number < model.blueprint.frozen)
 
     require("params" in variables, "The model has no parameters to train.")
     flat = traverse_util.flatten_dict(variables["params"])

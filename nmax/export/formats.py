@@ -1,0 +1,87 @@
+"""The export formats, and the check that every export passes before it is written."""
+
+import importlib.util
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import jax.export
+import numpy as np
+from PIL import Image
+
+from nmax import storage
+from nmax.errors import require, unknown
+from nmax.export.deployed import Deployed
+
+Runner = Callable[[np.ndarray], np.ndarray]
+SIGNATURE = b"nmax_classifier"
+"""The exported function's name, which marks a file as nmax's own."""
+TOLERANCE = 0.02
+"""On log-probabilities, relative to their range. Resizing differs from Pillow's by one level in a few pixels."""
+
+
+class Artefact(NamedTuple):
+    content: bytes
+    run: Runner
+    """Runs the content as its users will."""
+
+
+def _onnx(model: Deployed) -> Artefact:
+    require(
+        all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))),
+        'Exporting to ONNX needs nmax\'s extra "onnx": pip install onnx onnxruntime.',
+    )
+    import onnxruntime
+
+    from nmax.export import onnx_graph
+
+    metadata = {"class_names": json.dumps(model.class_names)}
+    content = onnx_graph.convert(model.nmax_classifier, model.signature(), metadata).SerializeToString()
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    return Artefact(content, lambda pixels: session.run(None, {"pixels": pixels})[0])
+
+
+def _stablehlo(model: Deployed) -> Artefact:
+    exported = jax.export.export(jax.jit(model.nmax_classifier), platforms=("cpu", "cuda", "tpu"))(model.signature())
+    content = bytes(exported.serialize())
+    return Artefact(content, jax.export.deserialize(bytearray(content)).call)
+
+
+FORMATS = {"onnx": _onnx, "stablehlo": _stablehlo}
+
+
+def write(model: Deployed, format: str, path: Path, reference: Runner) -> None:
+    """Export `model`, if it gives the probabilities of `reference`."""
+    if format not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    beside = path.with_name(path.name + ".json")  # StableHLO has no place for metadata.
+    for file in (path, beside) if format == "stablehlo" else (path,):
+        require(
+            not file.exists() or (file.is_file() and (not file.stat().st_size or SIGNATURE in file.read_bytes())),
+            f"{file} exists, and is not a model that nmax wrote. Choose another --out.",
+        )
+    artefact = FORMATS[format](model)
+    for pixels in _probes(model.scorer.view.framing.side):
+        got, expected = (np.log(np.maximum(np.asarray(run(pixels)), 1e-30)) for run in (artefact.run, reference))
+        error = np.abs(got - expected).max()
+        require(
+            error <= TOLERANCE * (1 + np.ptp(expected)),
+            f"The exported model's log-probabilities are off by {error:.3g}, so nothing was written. Try another --format.",
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    storage.write(path, artefact.content)
+    if format == "stablehlo":
+        storage.write_json(beside, {"function": SIGNATURE.decode(), "class_names": model.class_names})
+
+
+def _probes(side: int) -> list[np.ndarray]:
+    """Batches with detail at two scales, of the stored size and larger."""
+    random = np.random.default_rng(0)
+
+    def picture(height: int, width: int) -> np.ndarray:
+        coarse = Image.fromarray(random.integers(0, 200, (5, 5, 3), np.uint8)).resize((width, height))
+        return np.asarray(coarse) + random.integers(0, 56, (height, width, 3), np.uint8) // 2
+
+    return [np.stack([picture(*shape) for _ in range(2)]) for shape in ((side, side), (2 * side + 1, 3 * side))]

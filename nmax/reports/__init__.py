@@ -1,0 +1,1 @@
+"""Self-contained HTML pages. Users' text reaches them only through the templates, which escape it."""

@@ -1,0 +1,1 @@
+"""Variants by seeds, and the statistics that say whether one is better."""

@@ -1,0 +1,58 @@
+import os
+
+os.environ.update(JAX_PLATFORMS="cpu", HF_HUB_OFFLINE="1", NO_GCE_CHECK="true", NO_PROXY="127.0.0.1", COLUMNS="200")
+# The tests compile far more than they compute.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+
+import functools
+import http.server
+import threading
+
+import jax
+import pytest
+from hypothesis import settings
+
+import nmax
+from tests.helpers import QUICK, make_photos
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cache(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    os.environ["NMAX_CACHE"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return make_photos(tmp_path / "photos")
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, _cache):
+    """A finished run on three classes, which tests must not change."""
+    folder = tmp_path_factory.mktemp("shared")
+    return nmax.train(make_photos(folder / "photos"), **QUICK | {"epochs": 12, "report": True}, out=folder / "run")
+
+
+@pytest.fixture
+def server(tmp_path):
+    """A folder, and its address on loopback."""
+
+    class Quiet(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    (folder := tmp_path / "served").mkdir()
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Quiet, directory=folder)) as serving:
+        threading.Thread(target=serving.serve_forever, daemon=True).start()
+        yield folder, f"http://127.0.0.1:{serving.server_port}"
+        serving.shutdown()

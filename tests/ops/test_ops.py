@@ -1,0 +1,126 @@
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from jax import lax
+
+from nmax import ops
+from nmax.activations import nmaf
+from nmax.ops import patches
+
+pytestmark = pytest.mark.core
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def assert_alike(ours, theirs, *inputs, tolerance=1e-4):
+    """Values, and the gradients of every input."""
+
+    def results(function):
+        value, pull = jax.vjp(function, *inputs)
+        return value, *pull(normal(*value.shape))
+
+    got, expected = jax.jit(lambda: (results(ours), results(theirs)))()
+    for a, b in zip(got, expected, strict=True):
+        assert (a.dtype, a.shape) == (jnp.float32, b.shape)
+        np.testing.assert_allclose(a, b, atol=tolerance * float(np.abs(b).max()))
+
+
+def check_conv(shape, size, outputs, stride, padding, groups=1, mode=ops.Mode(), tolerance=1e-4):  # noqa: B008
+    pads = padding if isinstance(padding, str) else [(padding, padding)] * 2
+
+    def theirs(x, kernel):
+        layout = ("NHWC", "HWIO", "NHWC")
+        return lax.conv_general_dilated(x, kernel, (stride, stride), pads, None, None, layout, groups)
+
+    ours = functools.partial(ops.conv, stride=stride, padding=padding, groups=groups, mode=mode)
+    assert_alike(ours, theirs, normal(*shape), normal(*size, shape[-1] // groups, outputs), tolerance=tolerance)
+
+
+CONVOLUTIONS = [
+    ((2, 9, 8, 8), (3, 3), 8, 1, "SAME"),
+    ((2, 9, 8, 8), (3, 3), 8, 1, "VALID"),
+    ((2, 9, 8, 8), (3, 3), 4, 2, "SAME"),
+    ((2, 8, 8, 8), (3, 3), 4, 2, "VALID"),
+    ((2, 7, 8, 8), (1, 1), 4, 2, "SAME"),
+    ((2, 9, 10, 3), (7, 7), 16, 2, 3),
+    ((2, 2, 2, 8), (1, 7), 8, 1, "SAME"),
+    ((2, 1, 1, 8), (3, 3), 8, 2, 1),
+    ((2, 5, 5, 12), (1, 1), 6, 1, "SAME", 3),
+    ((2, 6, 5, 6), (3, 3), 6, 1, 1, 6),
+    ((2, 6, 5, 6), (3, 3), 6, 2, 1, 6),
+]
+
+
+@pytest.mark.parametrize("case", CONVOLUTIONS, ids=str)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(jnp.float32, 1e-4), (jnp.bfloat16, 2e-2)])
+def test_convolution(case, dtype, tolerance):
+    check_conv(*case, mode=ops.Mode(dtype), tolerance=tolerance)
+
+
+@given(
+    sides=st.tuples(st.integers(1, 9), st.integers(1, 9)),
+    size=st.tuples(st.integers(1, 4), st.integers(1, 4)),
+    stride=st.integers(1, 3),
+    padding=st.sampled_from(["SAME", "VALID", 1]),
+    channels=st.sampled_from([(2, 3, 1), (8, 4, 1), (4, 6, 2), (3, 3, 3), (3, 6, 3)]),
+    lowering=st.sampled_from(["auto", "auto", "plain"]),
+)
+def test_convolution_of_any_geometry(sides, size, stride, padding, channels, lowering):
+    assume(padding == "SAME" or all(k <= side + 2 * (padding == 1) for k, side in zip(size, sides, strict=True)))
+    inputs, outputs, groups = channels
+    check_conv((2, *sides, inputs), size, outputs, stride, padding, groups, ops.Mode(lowering=lowering))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("batch", [6, 7])
+def test_a_large_batch_is_taken_in_parts(monkeypatch, stride, batch):
+    monkeypatch.setattr(patches, "WHOLE_BYTES", 0)
+    monkeypatch.setattr(patches, "CHUNK_BYTES", 40_000 // stride**2)
+    x, kernel = normal(batch, 7, 7, 9), normal(3, 3, 9, 5)
+    assert "scan" in str(jax.make_jaxpr(functools.partial(ops.conv, stride=stride, padding="SAME"))(x, kernel))
+    check_conv(x.shape, (3, 3), 5, stride, "SAME")
+
+
+@pytest.mark.parametrize("window", [(3, 2, "SAME"), (3, 2, "VALID"), (2, 2, "VALID"), (3, 1, "SAME"), (3, 2, 1)])
+@pytest.mark.parametrize("kind", ["max", "avg"])
+def test_pooling_with_ties(kind, window):
+    size, stride, padding = window
+    pads = padding if isinstance(padding, str) else [(padding, padding)] * 2
+    theirs = nn.max_pool if kind == "max" else functools.partial(nn.avg_pool, count_include_pad=padding != "SAME")
+    ours = functools.partial(getattr(ops, f"{kind}_pool"), size=size, stride=stride, padding=padding)
+    assert_alike(ours, lambda x: theirs(x, (size, size), (stride, stride), pads), np.round(normal(2, 8, 7, 3)) - 1)
+
+
+def test_dense():
+    assert_alike(ops.dense, jnp.dot, normal(5, 7), normal(7, 3))
+
+
+def test_norm_with_activation_against_flax():
+    def ours(x, scale, bias, residual):
+        mean, var = ops.moments(x)
+        gain = scale * lax.rsqrt(var + 1e-5)
+        return ops.scale_and_activate(x, gain, bias - mean * gain, nmaf, residual)
+
+    def theirs(x, scale, bias, residual):
+        variables = {"params": {"scale": scale, "bias": bias}}
+        return nmaf(nn.BatchNorm(False).apply(variables, x, mutable=["batch_stats"])[0] + residual)
+
+    assert_alike(ours, theirs, normal(4, 5, 5, 6) + 2, normal(6), normal(6) - 1, normal(4, 5, 5, 6)[::-1])
+
+
+def test_variance_of_large_nearly_constant_maps_is_never_negative():
+    assert (ops.moments(jnp.asarray(3000 + 1e-3 * normal(8, 16, 16, 64)))[1] >= 0).all()
+
+
+def test_the_plain_lowering_has_forward_derivatives():
+    x, kernel, mode = normal(1, 4, 4, 2), normal(3, 3, 2, 2), ops.Mode(lowering="plain")
+    value, slope = jax.jvp(lambda x: ops.conv(x, kernel, mode=mode), (x,), (x,))
+    np.testing.assert_allclose(slope, value, rtol=1e-5)

@@ -1,0 +1,132 @@
+from dataclasses import replace
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from nmax import ops, pipeline
+from nmax.config import Config
+from nmax.models import speednet
+from nmax.training import optimizers, schedule, start
+from nmax.training.step import Batch, compiled
+from tests.helpers import Tiny, tinted
+
+pytestmark = pytest.mark.core
+
+
+def rates_after(scores, **settings):
+    config = Config(**settings)
+    plateau, rates = schedule.Plateau(config.lr), []
+    for score in scores:
+        plateau = plateau.after(score, config)
+        rates.append(plateau.rate)
+    return rates
+
+
+@pytest.mark.parametrize(
+    ("scores", "patience", "cuts"),
+    [
+        ([0.5] * 8, 2, [3, 5, 7]),
+        ([-0.9] * 8, 2, [3, 5, 7]),
+        ([0.1, 0.2, 0.3, 0.4], 0, []),
+        ([0.5] * 4, 0, [2, 3, 4]),
+        ([-0.05 + 2e-5 * i for i in range(6)], 2, [3, 5]),
+        ([0.5, 0.4, 0.6, 0.6, 0.6], 2, [5]),
+    ],
+)
+def test_the_rate_is_cut_when_keras_cuts_it(scores, patience, cuts):
+    rates = [1e-3, *rates_after(scores, patience=patience)]
+    assert [epoch for epoch in range(1, len(rates)) if rates[epoch] < rates[epoch - 1]] == cuts
+
+
+def test_the_linear_schedule_warms_up_and_falls_to_zero():
+    config = Config(schedule="linear", epochs=10, lr=0.5)
+    rates = np.concatenate([schedule.rates(config, None, epoch, 100) for epoch in range(10)])
+    assert (rates.argmax(), rates.max()) == (40, 0.5)
+    assert 0 < rates[-1] < 1e-3
+    np.testing.assert_allclose(np.diff(rates[40:], 2), 0, atol=1e-12)
+
+
+def test_adam_as_keras_computes_it():
+    adam, m, v = optimizers.adam(), 0, 0
+    state = adam.init(jnp.zeros(2))
+    for t, gradient in enumerate(np.array([[1e-6, 1.0], [3e-6, -2.0], [0, 0.5]]), 1):
+        direction, state = adam.update(jnp.asarray(gradient), state)
+        m, v = 0.9 * m + 0.1 * gradient, 0.999 * v + 0.001 * gradient**2
+        np.testing.assert_allclose(direction, np.sqrt(1 - 0.999**t) / (1 - 0.9**t) * m / (np.sqrt(v) + 1e-7), rtol=1e-4)
+        assert t > 1 or direction[0] == pytest.approx(0.24, abs=0.005)
+
+
+@pytest.mark.parametrize("shape", [(3, 3, 4, 8), (1, 1, 6, 20)])
+def test_muon_moves_only_the_singular_values(shape):
+    kernel = np.random.default_rng(0).standard_normal(shape, np.float32)
+    u, s, vt = np.linalg.svd(kernel.reshape(-1, shape[-1]) / np.linalg.norm(kernel), full_matrices=False)
+    for _ in range(3):
+        s = 3.4445 * s - 4.7750 * s**3 + 2.0315 * s**5
+    np.testing.assert_allclose(optimizers.orthogonalise(kernel, ops.Mode()), ((u * s) @ vt).reshape(shape), atol=1e-4)
+
+
+def test_the_whitening_kernel_whitens():
+    images = np.random.default_rng(0).standard_normal((50, 9, 9, 3)).cumsum(1).astype(np.float32)
+    outputs = np.asarray(ops.conv(images, speednet.whitening_kernel(images), padding="VALID")).reshape(-1, 24)
+    np.testing.assert_allclose(outputs.T @ outputs / len(outputs), np.kron([[1, -1], [-1, 1]], np.eye(12)), atol=0.01)
+
+
+class Plain(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.Dense(3)(nn.tanh(nn.Conv(4, (3, 3))(x)).mean((1, 2)))
+
+
+def prepared(model, **flags):
+    plan = pipeline.plan(tinted(), {"model": model, "recipe": "paper", "augment": False, "precision": "float32"} | flags)
+    trainer, (images, labels) = plan.trainer(), tinted(8)
+    state = start.state(trainer, start.variables(trainer.scorer, plan.config, plan.data), 0)
+    return trainer, state, Batch(images, labels, np.zeros(8, bool), np.float32(1e-3))
+
+
+def test_the_step_uses_the_rate_that_it_is_given():
+    trainer, state, batch = prepared(Plain())
+    for rate in (1e-3, 3e-4, 1e-6):
+        moved = jax.jit(trainer.step)(state, batch._replace(rate=np.float32(rate))).params["Dense_0"]["bias"]
+        np.testing.assert_allclose(np.abs(moved), rate, rtol=1e-2)  # Adam's first step is the rate itself.
+
+
+def test_the_penalty_and_the_smoothing():
+    trainer, state, batch = prepared(Plain(), weight_penalty=0.01, label_smoothing=0.3)
+    logs = np.asarray(jax.nn.log_softmax(Plain().apply(state.variables(), batch.pixels / 255, False)))
+    entropy = -0.7 * logs[range(8), batch.labels].mean() - 0.3 * logs.mean()
+    expected = entropy + 0.01 * np.square(state.params["Conv_0"]["kernel"]).sum()
+    assert jax.jit(trainer.step)(state, batch).totals[0] == pytest.approx(expected, rel=1e-5)
+
+
+def test_accumulation_gives_the_whole_batchs_gradient():
+    trainer, state, batch = prepared(Plain())
+    parts = replace(trainer, config=replace(trainer.config, accumulate=4))
+    chex.assert_trees_all_close(*(jax.jit(t.step)(state, batch) for t in (trainer, parts)), atol=1e-6)
+
+
+def test_the_state_is_donated():
+    trainer, state, batch = prepared(Plain())
+    state = jax.device_put(state)
+    after = compiled(trainer)[0](state, jax.tree.map(lambda x: np.stack([x] * 3), batch), 2)
+    assert after.step == 2
+    assert state.params["Conv_0"]["kernel"].is_deleted()
+
+
+@pytest.mark.parametrize("model", [Tiny(), "icnn"])
+def test_statistics_are_those_of_the_present_weights(model):
+    trainer, state, batch = prepared(model)
+    halves, ids, inputs = np.split(batch.pixels, 2), np.zeros(4, np.uint32), batch.pixels / 255
+    for seen, pixels in enumerate(halves):
+        state = jax.jit(trainer.recount)(state, pixels, ids, np.float32(seen))
+    if model == "icnn":
+        conv = nn.Conv(32, (3, 3)).apply({"params": state.params["conv0"]}, inputs)
+        values, layer = nn.max_pool(nn.leaky_relu(conv), (3, 3), (2, 2), "SAME"), "norm1"
+    else:
+        values, layer = nn.Conv(6, (3, 3), use_bias=False).apply({"params": state.params["Conv_0"]}, inputs), "BatchNorm_0"
+    expected = {"mean": values.mean((0, 1, 2)), "var": values.reshape(2, -1, values.shape[-1]).var(1).mean(0)}
+    chex.assert_trees_all_close(state.fixed["batch_stats"][layer], expected, atol=1e-5)
