@@ -32,9 +32,9 @@ def nmaf_derivative(x: ArrayLike, alpha: ArrayLike = ALPHA, gamma: ArrayLike = G
     0.5
     """
     x, gain, beta = _operands(x, alpha, gamma)
-    s = jax.nn.sigmoid(beta * x)
-    # `beta * x` may overflow, so `x` meets the vanishing factor first.
-    return gain * (s + beta * (x * (s * (1 - s))))
+    t = jnp.clip(beta * x, -1e3, 1e3)  # The slope is flat long before this, and `beta * x` may overflow.
+    s = jax.nn.sigmoid(t)
+    return gain * s * (1 + t * (1 - s))
 
 
 def _operands(x: ArrayLike, alpha: ArrayLike, gamma: ArrayLike) -> tuple[jax.Array, jax.Array, jax.Array]:

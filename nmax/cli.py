@@ -1,10 +1,11 @@
 """The command line: its flags, and how errors end it. It imports nothing heavy, so that `--help` is quick."""
 
 import argparse
+import contextlib
 import os
 import signal
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import nmax
@@ -31,7 +32,9 @@ class Parser(argparse.ArgumentParser):
             about, kind = SETTINGS[name].metadata, kinds(name)[0]
             many = several and not about["free"]
             options: dict[str, Any] = {"type": kind, "nargs": "+" if many else None}
-            options["metavar"] = "|".join(choices(name)) or {int: "N", float: "X"}.get(kind, name.split("_")[-1].upper())
+            options["metavar"] = "|".join(choices(name)) or {int: "N", float: "X"}.get(
+                kind, name.split("_")[-1].upper()
+            )
             if name == "pretrained":
                 options = {"nargs": "?", "const": True, "metavar": "FILE"}
             elif kind is bool and many:
@@ -102,12 +105,18 @@ def parser() -> Parser:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command. A user's mistake ends it with status 2 and no traceback."""
-    try:
+    with clear_errors():
         options = vars(parser().parse_args(arguments))
         from nmax import commands
 
         getattr(commands, options.pop("command"))(**options)
+
+
+@contextlib.contextmanager
+def clear_errors() -> Iterator[None]:
+    """A user's mistake ends the program with status 2 and no traceback."""
+    try:
+        yield
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (UserError, OSError) as error:

@@ -29,7 +29,9 @@ def inspect(data: str, **flags: Any) -> None:
     console.say(f"{data}: {sizes.total():,} labelled images in {classes} classes\n")
     counts = np.array([np.bincount(found.labels[rows], minlength=classes) for rows in found.splits.values()]).T
     rows = [*zip(found.class_names, counts, strict=True), ("(all)", counts.sum(0))]
-    console.table(["class", *found.splits, "total"], ([name, *(f"{n:,}" for n in (*row, row.sum()))] for name, row in rows))
+    console.table(
+        ["class", *found.splits, "total"], ([name, *(f"{n:,}" for n in (*row, row.sum()))] for name, row in rows)
+    )
     given = {item.split for item in found.listing.items}
     if made := [split for split, count in found.counts.items() if count and split not in given]:
         console.say(f"\nnmax holds out: {', '.join(made)}.")
@@ -37,7 +39,9 @@ def inspect(data: str, **flags: Any) -> None:
         (usual, count), *_ = sizes.most_common(1)
         small, large = (pick(sizes, key=lambda size: size[0] * size[1]) for pick in (min, max))
         spans = ["{}x{}".format(*size) for size in (small, large, usual)]
-        console.say(f"\nSizes: {spans[0]} to {spans[1]}. {count:,} are {spans[2]}, and {sizes.total() - count:,} are not.")
+        console.say(
+            f"\nSizes: {spans[0]} to {spans[1]}. {count:,} are {spans[2]}, and {sizes.total() - count:,} are not."
+        )
     for text in [finding.text() for finding in audit.findings(found)] or ["Nothing looks wrong."]:
         console.say("\n" + text)
 
@@ -107,7 +111,16 @@ def models() -> None:
         weights = "yes" if name in pretrained.SOURCES else ""
         return [name, *counts, f"{multiply_adds / 1e6:,.1f} M", entry.size, entry.min_size, entry.act, weights]
 
-    header = ["model", "parameters", "with statistics", "multiply-adds", "at px", "smallest px", "activation", "pretrained"]
+    header = [
+        "model",
+        "parameters",
+        "with statistics",
+        "multiply-adds",
+        "at px",
+        "smallest px",
+        "activation",
+        "pretrained",
+    ]
     console.table(header, map(row, MODELS))
     console.say("\nCounts are for 10 classes and one colour image.")
 

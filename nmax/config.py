@@ -131,7 +131,7 @@ def _checked(name: str, value: Any) -> Any:
     if name not in SETTINGS:
         raise unknown("setting", name, SETTINGS)
     kind, within = kinds(name)[0], SETTINGS[name].metadata["within"]
-    if isinstance(value, {int: numbers.Integral, float: numbers.Real}.get(kind, ())):
+    if within and isinstance(value, numbers.Integral if kind is int else numbers.Real):
         value = kind(value)
         low, high = map(float, within[1:-1].split(","))
         inside = (low < value or (low == value and within[0] == "[")) and (

@@ -72,6 +72,13 @@ def precision(setting: str) -> str:
     return "bfloat16" if gains else "float32"
 
 
+def jit(function: Callable[..., Any], over: Mesh, **options: Any) -> Callable[..., Any]:
+    """`jax.jit`, with the results on every device. XLA leaves half of a 512-bit vector unit idle unless it is asked."""
+    wide = jax.default_backend() == "cpu" and "avx512f" in cpu_features()
+    compiler = {"xla_cpu_prefer_vector_width": 512} if wide else None
+    return jax.jit(function, out_shardings=replicated(over), compiler_options=compiler, **options)
+
+
 def spare_memory() -> int:
     """How many bytes a data set may take on an accelerator. A CPU reads the cache where it is."""
     statistics = jax.local_devices()[0].memory_stats() or {}
@@ -92,7 +99,7 @@ def unused_accelerator() -> str | None:
 
 
 def keep_compiled_programs() -> None:
-    """Turn on JAX's persistent cache, unless the user has set it up. Entries are machine code, so each CPU has its own."""
+    """Turn on JAX's persistent cache, unless the user has. Entries are machine code, so each CPU has its own."""
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         machine = storage.digest(platform.machine(), platform.processor(), sorted(cpu_features()))
         jax.config.update("jax_compilation_cache_dir", str(storage.cache_folder("programs") / machine))

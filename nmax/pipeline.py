@@ -42,7 +42,9 @@ class Plan:
     def trainer(self) -> Trainer:
         config, precision = self.config, devices.precision(self.config.precision)
         model = assembly.network(config, len(self.data.class_names), self.own, precision)
-        blank = {name: item.default for name, item in SETTINGS.items() if item.metadata["free"] or name in HOST_SETTINGS}
+        blank = {
+            name: item.default for name, item in SETTINGS.items() if item.metadata["free"] or name in HOST_SETTINGS
+        }
         return Trainer(Scorer(model, self.view), replace(config, **blank, precision=precision), devices.mesh())  # type: ignore[arg-type]
 
     def trained(self) -> Run:
@@ -84,7 +86,7 @@ def plan(source: sources.Source, keywords: Mapping[str, Any]) -> Plan:
     require(len(data.splits["train"]), f"{config.data} has no training images. Add a train folder, or name it alone.")
     require(
         len(data.class_names) > 1,
-        f"{config.data} has only the class {data.class_names[0]!r}, and a classifier needs two. Give their parent folder.",
+        f"{config.data} has only the class {data.class_names[0]!r}. Give a folder with a subfolder for each class.",
     )
     parts = jax.device_count() * config.accumulate
     require(

@@ -50,7 +50,9 @@ HUA_PROTOCOL = {"schedule": "constant", "batch_size": 32, "crop": 0.875, "flip":
 
 PRESETS = {
     "digits": Preset(
-        "digits", {"model": "huang", "size": 16, "grey": True, "flip": "none"}, {"epochs": 30, "shift": 0.07, "patience": 4}
+        "digits",
+        {"model": "huang", "size": 16, "grey": True, "flip": "none"},
+        {"epochs": 30, "shift": 0.07, "patience": 4},
     ),
     "cifar10": Preset(
         "cifar10",

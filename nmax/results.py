@@ -64,7 +64,7 @@ def finish(run: Run, data: Dataset, progress: Progress, augmentation: Augmentati
     run.temperature = 1.0 if val_logits is None else calibration.fit_temperature(val_logits, data.labels[val])
     logits = run.logits(data, test, config.noise, config.tta) if len(test) else None
     scores = {} if logits is None else metrics.scores(logits, data.labels[test], data.class_names)
-    chances = [] if logits is None else calibration.probabilities(logits, run.temperature)
+    chances: Any = [] if logits is None else calibration.probabilities(logits, run.temperature)
     rows = [
         (data.path(row), data.class_names[data.labels[row]], data.class_names[chance.argmax()], round(chance.max(), 6))
         for row, chance in sorted(zip(test.tolist(), chances, strict=True), key=lambda pair: pair[0])
@@ -106,6 +106,8 @@ def finish(run: Run, data: Dataset, progress: Progress, augmentation: Augmentati
         from nmax.reports import run as report
 
         split, shown = ("test", logits) if len(test) else ("val", val_logits)
-        evidence = report.Evidence(config, summary, history, data, run.scorer, run.variables, augmentation, split, shown)
+        evidence = report.Evidence(
+            config, summary, history, data, run.scorer, run.variables, augmentation, split, shown
+        )
         storage.write(run.path / runs.REPORT, report.page(evidence))
         console.say(f"Report: {run.path / runs.REPORT}")

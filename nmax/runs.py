@@ -78,12 +78,10 @@ class RunFolder:
     def write_history(self, history: list[dict[str, Any]]) -> None:
         storage.write(self.path / METRICS, "".join(json.dumps(record) + "\n" for record in history))
 
-    def training_digests(self) -> list[int]:
-        """The digests of the images that the run was trained on."""
-        if not (self.path / SPLITS).exists():
-            return []
+    def splits_by_digest(self) -> dict[int, str]:
+        """The split that each image was in. One that was in several counts as a training image."""
         with (self.path / SPLITS).open(encoding="utf-8", newline="") as file:
-            return [int(row["digest"], 16) for row in csv.DictReader(file) if row["split"] == "train"]
+            return {int(row["digest"], 16): row["split"] for row in reversed(list(csv.DictReader(file)))}
 
     def require_same_run(self, config: Config, derived: Mapping[str, Any]) -> None:
         """Refuse, by name, any change that would make this another run."""

@@ -15,7 +15,7 @@ from nmax.models import activation, pretrained, registry
 from nmax.presets import AUGMENTATIONS, BUILT_IN, OWN_MODEL, PRESETS, RECIPES, Preset
 
 SCRATCH_SIZE = 96
-"""A user's photos are shrunk to this for training from scratch, and enlarged to at least this for pretrained weights."""
+"""A user's photos shrink to this for training from scratch, and grow to at least this for pretrained weights."""
 MIN_STEPS = {"fast": 8, "finetune": 4}
 """The recipes' batches shrink until an epoch has this many steps."""
 MIN_BATCH = 16
@@ -53,7 +53,9 @@ def resolve(data: str, flags: Mapping[str, Any], native: int, count: int) -> Con
         values["monitor"] = "balanced_accuracy"
     if recipe in MIN_STEPS:
         images = min(count, flags.get("limit") or count)
-        values["batch_size"] = min(values["batch_size"], max(MIN_BATCH, 2 ** (images // MIN_STEPS[recipe]).bit_length() // 2))
+        values["batch_size"] = min(
+            values["batch_size"], max(MIN_BATCH, 2 ** (images // MIN_STEPS[recipe]).bit_length() // 2)
+        )
 
     if flags.get("pretrained", values.get("pretrained")):
         source = pretrained.source(name)

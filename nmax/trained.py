@@ -14,7 +14,6 @@ import numpy as np
 from nmax import assembly, console, devices, runs
 from nmax.data import dataset, sources, unlabelled
 from nmax.data.feed import Feed
-from nmax.data.framing import Framing
 from nmax.data.view import View
 from nmax.errors import require
 from nmax.evaluation import calibration, metrics
@@ -57,8 +56,7 @@ class Run:
                 assembly.activation_digest(self.config, self._own) == self._record["activation_digest"],
                 f"{self.path} was trained with an activation that computes something else. Give the one that it used.",
             )
-        view = {name: tuple(value) if isinstance(value, list) else value for name, value in self._record["view"].items()}
-        self.view = View(**{**view, "framing": Framing(**view["framing"])})
+        self.view = View.stored_as(self._record["view"])
         self.scorer = self.lowered("auto")
         self.variables: Variables = devices.replicate(self._best_weights(), devices.mesh(local=True))
         self.temperature: float = self.summary.get("temperature", 1.0)
@@ -147,7 +145,7 @@ class Run:
 
         # The run's own data is split as it was then. Scoring all of it would count the training images.
         load = functools.partial(dataset.load, listing, self.view.framing, class_names=self.class_names)
-        found = load(config)
+        found, split = load(config), "test"
         if found.fingerprint() != self._record["data_fingerprint"]:
             require(
                 not recorded,
@@ -157,20 +155,30 @@ class Run:
             given = any(item.split == "val" for item in listing.items)
             found = load(replace(config, test_fraction=0, val_fraction=0.5 if given else 0, limit=None))
             split = next((name for name in ("test", "val", "train") if len(found.splits[name])), "test")
-            seen = len(set(found.decoded.digests[found.splits[split]].tolist()) & set(self.folder.training_digests()))
-            if seen:
-                console.say(f"Warning: {seen:,} of these images were among the training images, which flatters the score.")
-        else:
-            split = "test"
+            found.splits[split] = self._unseen(found, found.splits[split])
         found.require_readable(config.skip_unreadable)
         require(len(found.splits[split]), "There are no test images. Name the labelled images to evaluate on.")
         return dataset.limited(found, limit), split
+
+    def _unseen(self, data: dataset.Dataset, rows: np.ndarray) -> np.ndarray:
+        """`rows` less the run's own training and validation images, unless those are all that the user gave."""
+        splits = self.folder.splits_by_digest()
+        used = np.array([splits.get(digest, "test") for digest in data.decoded.digests[rows].tolist()], str)
+        if "train" not in used:
+            return rows
+        if "test" not in used:
+            console.say("The run was trained on these images, so their score says nothing of new ones.")
+            return rows
+        console.say(f"Leaving out {(used != 'test').sum():,} images that the run was trained or validated on.")
+        return np.asarray(rows[used == "test"])
 
     def export(self, out: str | os.PathLike[str] | None = None, format: str = "onnx") -> Path:
         """Write the model with its preprocessing as `onnx` or `stablehlo`, once it is seen to give the same answers."""
         from nmax import export
 
-        deployed = export.Deployed(self.lowered("plain"), jax.device_get(self.variables), self.temperature, self.class_names)
+        deployed = export.Deployed(
+            self.lowered("plain"), jax.device_get(self.variables), self.temperature, self.class_names
+        )
         path = Path(out).expanduser() if out else self.path / f"model.{format}"
         export.write(deployed, format, path, self.probabilities)
         return path

@@ -65,7 +65,9 @@ def surveyed(source, **flags):
 def contents(data):
     """Each usable image's name below the root, with its class and split."""
     items = data.listing.items
-    return {items[r].path: (data.class_names[data.labels[r]], split) for split, rows in data.splits.items() for r in rows}
+    return {
+        items[r].path: (data.class_names[data.labels[r]], split) for split, rows in data.splits.items() for r in rows
+    }
 
 
 def command(*arguments):

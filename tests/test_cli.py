@@ -33,7 +33,7 @@ from tests.helpers import command, python
         ("train nowhere", "Give a folder"),
         ("predict nowhere a.jpg", "no run folder"),
         ("evaluate .", "not an nmax run"),
-        ("compare digits --act relu", "several values"),
+        ("compare digits --limit 10 20", "cannot vary"),
         ("", "--help"),
     ],
 )

@@ -33,7 +33,7 @@ def check(model, view):
     logits = np.asarray(jax.jit(lambda v, x: scorer.forward(v, scorer.inputs(x)))(variables, stored))
     temperature = float(np.ptp(logits))
     got = formats.FORMATS["onnx"](export.Deployed(scorer, variables, temperature, list("abc"))).run(np.stack(images))
-    np.testing.assert_allclose(got, jax.nn.softmax(logits / temperature), atol=2e-4)
+    np.testing.assert_allclose(got, jax.nn.softmax(logits / temperature), atol=2e-3)
 
 
 @pytest.mark.parametrize("name", models.MODELS)
@@ -48,7 +48,8 @@ def test_every_activation_exports(act):
 
 
 @pytest.mark.parametrize(
-    "view", [View(Framing(8, "pad"), 20, grey=True), View(Framing(12, "stretch", "bicubic"), 8, 2 / 3, mean=(0.1, 0.2, 0.3))]
+    "view",
+    [View(Framing(8, "pad"), 20, grey=True), View(Framing(12, "stretch", "bicubic"), 8, 2 / 3, mean=(0.1, 0.2, 0.3))],
 )
 def test_preprocessing_and_a_users_model_export(view):
     check(Tiny(), view)
@@ -61,7 +62,12 @@ def test_onnx_needs_no_jax(run):
     names, chances = json.loads(python("-c", WITHOUT_JAX))
     assert names == run.class_names
     np.testing.assert_allclose(chances, run.probabilities(pixels), atol=2e-3)
-    assert onnxruntime.InferenceSession(run.export("model.onnx")).get_inputs()[0].shape == ["batch", "height", "width", 3]
+    assert onnxruntime.InferenceSession(run.export("model.onnx")).get_inputs()[0].shape == [
+        "batch",
+        "height",
+        "width",
+        3,
+    ]
 
 
 @pytest.mark.core

@@ -18,7 +18,9 @@ def test_prediction_repeats_the_test_by_every_route(run):
     rows = table(run.path / "predictions.csv")[::-1]
     paths = [row["path"] for row in rows]
     by_path = run.predict(paths)
-    assert [(result.path, result.prediction) for result in by_path] == [(row["path"], row["prediction"]) for row in rows]
+    assert [(result.path, result.prediction) for result in by_path] == [
+        (row["path"], row["prediction"]) for row in rows
+    ]
     expected = pytest.approx([float(row["confidence"]) for row in rows], abs=1e-5)
     images = [Image.open(path).convert("RGB") for path in paths]
     for inputs in (paths, images, np.stack(images), np.stack(images) / 255):
@@ -34,7 +36,9 @@ def test_a_moved_run_predicts_without_its_data(run, tmp_path, capsys):
     assert command("predict", "moved", "new", "--csv", "out/answers.csv", "--top-k", 9) == 0
     rows = table("out/answers.csv")
     assert [(row["path"], row["prediction"]) for row in rows] == [("new/a.jpg", "red"), ("new/deep/b.png", "red")]
-    assert sum(float(rows[0][name]) for name in ("confidence", "confidence_2", "confidence_3")) == pytest.approx(1, abs=1e-4)
+    assert sum(float(rows[0][name]) for name in ("confidence", "confidence_2", "confidence_3")) == pytest.approx(
+        1, abs=1e-4
+    )
     assert command("evaluate", "moved") == 2
     assert "gone" in capsys.readouterr().err
 
@@ -65,8 +69,8 @@ def test_evaluate(run, tmp_path, capsys):
     assert run.evaluate(make_photos(tmp_path / "copy"))[0]["count"] == 9
     (other,) = run.evaluate(put(tmp_path / "other", "RED/deep/1.png", "RED/deep/2.png", channel=0))
     assert (other["count"], other["per_class"]["red"]["recall"]) == (2, 1)
-    assert run.evaluate(put(tmp_path / "copy", "red/new.png"))[0]["count"] == 61
-    assert "42 of these images were among the training images" in capsys.readouterr().out
+    assert run.evaluate(put(tmp_path / "copy", "red/new.png"))[0]["count"] == 10
+    assert "Leaving out 51 images" in capsys.readouterr().out
     with pytest.raises(UserError, match="'pink'"):
         run.evaluate(put(tmp_path / "other", "pink/1.png"))
 

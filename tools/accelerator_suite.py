@@ -49,7 +49,7 @@ def check(model: str) -> None:
     for dtype, tolerance in TOLERANCES.items():
         pairs = zip(results(jax.devices()[0], dtype=dtype), expected, strict=True)
         errors = [float(np.linalg.norm(got - want) / np.linalg.norm(want)) for got, want in pairs]
-        print(f"{model} on {jax.devices()[0].device_kind}, {dtype}: gradients off by {errors[0]:.1e}, logits {errors[1]:.1e}")
+        print(f"{model} on {jax.devices()[0]}, {dtype}: gradients off by {errors[0]:.1e}, logits by {errors[1]:.1e}")
         if not max(errors) <= tolerance:
             sys.exit(f"That is more than {tolerance}.")
 
@@ -58,9 +58,27 @@ def stages(options: argparse.Namespace, runs: Path) -> dict[str, tuple[int, list
     """Each stage's limit in seconds, and its arguments to Python."""
     model, case = ("huang", "huang:32:16") if options.smoke else ("nmafnet", "nmafnet:96:64")
     peers = ["torch:bfloat16"] + ([] if options.smoke else ["torch:compiled"])
-    timing = [case, "--with", "nmax:auto", *peers, "--peer-python", options.peer_python, "--seconds", "1", "--rounds", "3"]
+    timing = [
+        case,
+        "--with",
+        "nmax:auto",
+        *peers,
+        "--peer-python",
+        options.peer_python,
+        "--seconds",
+        "1",
+        "--rounds",
+        "3",
+    ]
     data = ["cifar10", "--data-dir", options.data_dir] if options.data_dir else ["digits", "--size", "32"]
-    train = ["-m", "nmax", "train", *data, "--no-report", *(["--limit", "256", "--epochs", "1"] if options.smoke else [])]
+    train = [
+        "-m",
+        "nmax",
+        "train",
+        *data,
+        "--no-report",
+        *(["--limit", "256", "--epochs", "1"] if options.smoke else []),
+    ]
     length = [] if options.smoke else ["--epochs", "3"]
     return {
         "check": (110, [__file__, "--check", model]),
@@ -83,7 +101,10 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     path = os.pathsep.join(filter(None, [str(TOOLS.parent.resolve()), os.environ.get("PYTHONPATH")]))
     with tempfile.TemporaryDirectory() as scratch:
-        runs, environment = Path(scratch), os.environ | {"PYTHONPATH": path, "NMAX_CACHE": scratch, "PYTHONUNBUFFERED": "1"}
+        runs, environment = (
+            Path(scratch),
+            os.environ | {"PYTHONPATH": path, "NMAX_CACHE": scratch, "PYTHONUNBUFFERED": "1"},
+        )
         for name, (limit, arguments) in stages(options, runs).items():
             print(f"== {name}", flush=True)
             started = time.monotonic()

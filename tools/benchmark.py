@@ -106,8 +106,15 @@ def show(case: str, results: list[dict[str, Any]]) -> None:
     console.table(
         ["contender", "version", "ms a step", "range", "ratio", "peak GiB", "s to start"],
         (
-            [CONTENDERS[r["name"]], r["version"], f"{r['ms']:.1f}", f"{r['fastest']:.1f} to {r['slowest']:.1f}"]
-            + [f"{r['ms'] / results[0]['ms']:.2f}", f"{r['gb']:.2f}", f"{r['start']:.0f}"]
+            [
+                CONTENDERS[r["name"]],
+                r["version"],
+                f"{r['ms']:.1f}",
+                f"{r['fastest']:.1f} to {r['slowest']:.1f}",
+                f"{r['ms'] / results[0]['ms']:.2f}",
+                f"{r['gb']:.2f}",
+                f"{r['start']:.0f}",
+            ]
             for r in results
         ),
     )

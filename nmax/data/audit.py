@@ -37,7 +37,9 @@ def findings(data: Dataset) -> list[Finding]:
     harmless = [rows for rows in copies if len({(data.labels[row], split_of[row]) for row in rows}) == 1]
 
     def lines(groups: list[list[int]]) -> list[str]:
-        return [(" = " if len(set(data.decoded.digests[rows])) == 1 else " ~ ").join(map(named, rows)) for rows in groups]
+        return [
+            (" = " if len(set(data.decoded.digests[rows])) == 1 else " ~ ").join(map(named, rows)) for rows in groups
+        ]
 
     def named(row: int) -> str:
         return f"{data.path(row)} ({data.class_names[data.labels[row]]}, {split_of[row]})"
@@ -55,7 +57,7 @@ def findings(data: Dataset) -> list[Finding]:
         ("notes", "Notes on the label file", listing.notes),
     ]
     found = [Finding(kind, f"{message} ({len(items):,})", items) for kind, message, items in cases if items]
-    if len(trained) and trained.max() >= IMBALANCE * max(trained.min(), 1):
+    if len(trained) and trained.max() >= IMBALANCE * max(int(trained.min()), 1):
         message = f"Classes are imbalanced, from {trained.min():,} to {trained.max():,} training images. See --balance"
         found.append(Finding("imbalance", message, []))
     if listing.ignored:

@@ -23,7 +23,8 @@ from nmax.data.listing import Listing
 
 FORMAT = 1
 WORKERS = min(os.cpu_count() or 1, 16)
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class PixelFile:

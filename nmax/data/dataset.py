@@ -86,7 +86,9 @@ def load(listing: Listing, framing: Framing, config: Config, class_names: Sequen
 def limited(data: Dataset, limit: int | None) -> Dataset:
     """`data` with at most `limit` images a split."""
     rank = splits.ranks(data.decoded.digests, 0)
-    return replace(data, splits={s: splits.stratified(rows, data.labels, rank, limit) for s, rows in data.splits.items()})
+    return replace(
+        data, splits={s: splits.stratified(rows, data.labels, rank, limit) for s, rows in data.splits.items()}
+    )
 
 
 def _indices(labelled: list[tuple[str, str]], class_names: Sequence[str]) -> list[int]:
@@ -109,6 +111,6 @@ def _thinned(listing: Listing, limit: int) -> Listing:
     _, labels = np.unique([item.label for item in listing.items], return_inverse=True)
     rank = np.array([zlib.crc32(os.fsencode(item.path)) for item in listing.items])
     given = np.array([item.split for item in listing.items])
-    most = OVERSAMPLE * max(limit, labels.max(initial=0) + 1)
+    most = OVERSAMPLE * max(limit, int(labels.max(initial=0)) + 1)
     kept = sorted(row for s in set(given) for row in splits.stratified(np.flatnonzero(given == s), labels, rank, most))
     return replace(listing, items=[listing.items[row] for row in kept], limited=limit)

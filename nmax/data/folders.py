@@ -16,6 +16,10 @@ NUMBERED = re.compile(r"(.*[^\W\d])\.\d+\.\w+")
 LAYOUT = "Put each class in a folder of its own, or train on a CSV file of file names and labels."
 
 
+class NoClassesError(UserError):
+    """No folder or file name says what the images are."""
+
+
 def find_images(root: str | Path, ignored: Counter[str] | None = None) -> list[str]:
     """The images below `root`, as sorted relative paths. Other files are counted in `ignored`, by suffix."""
     return sorted(_walk(os.fspath(root), "", Counter() if ignored is None else ignored, frozenset()))
@@ -73,9 +77,7 @@ def read(root: Path, shown: str, known_classes: Collection[str] = ()) -> Listing
     roles = {name: None if spelled(name).casefold() in known else split_named(name) for name in tree.names}
     if not _has_splits(tree, roles, shown):
         if not _add_classes(listing, tree, "train"):
-            tables = sorted(path.name for path in root.iterdir() if path.suffix.lower() in (".csv", ".tsv"))
-            hint = f" Try {os.path.join(shown, tables[0])}." if tables else ""
-            raise UserError(f"The images in {shown} are not in class folders. {LAYOUT}{hint}")
+            raise NoClassesError(f"The images in {shown} are not in class folders. {LAYOUT}")
         return listing
 
     listing.unlabelled += tree.loose

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +45,22 @@ def read(source: Source, settings: Mapping[str, Any], known_classes: Collection[
         text and path.exists(),
         f"There is no {text!r}. Give a folder, a zip, a CSV file, tfds:NAME, or one of {', '.join(BUILT_IN)}.",
     )
-    if path.is_dir():
-        return folders.read(path, str(path), known_classes)
-    if archives.is_archive(path):
-        return folders.read(archives.unpack(path), str(path), known_classes)
+    columns = settings.get("file_column"), settings.get("label_column"), settings.get("image_dir")
+    if path.is_dir() or archives.is_archive(path):
+        root = path if path.is_dir() else archives.unpack(path)
+        beside = [file for depth in ("", "*/") for file in root.glob(f"{depth}[!.]*.[cCtT][sS][vV]")]
+        try:
+            listing = folders.read(root, str(path), known_classes)
+            if len(beside) != 1 or known_classes or len({item.label for item in listing.items}) > 1:
+                return listing
+        except folders.NoClassesError:
+            if len(beside) != 1:
+                raise
+        # The folders give no classes, and one label file does.
+        listing = tables.read(beside[0], *columns)
+        return listing if columns[2] else replace(listing, shown=str(path / beside[0].parent.relative_to(root)))
     if path.suffix.lower() in tables.SUFFIXES:
-        return tables.read(path, settings.get("file_column"), settings.get("label_column"), settings.get("image_dir"))
+        return tables.read(path, *columns)
     raise UserError(f"{text} is no folder, archive or CSV file. If it is a workbook of labels, save it as CSV.")
 
 

@@ -48,7 +48,13 @@ def stratified(rows: np.ndarray, labels: np.ndarray, rank: np.ndarray, limit: in
 
 
 def _hold_out(
-    part: np.ndarray, pool: str, split: str, quotas: np.ndarray, labels: np.ndarray, groups: np.ndarray, rank: np.ndarray
+    part: np.ndarray,
+    pool: str,
+    split: str,
+    quotas: np.ndarray,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    rank: np.ndarray,
 ) -> None:
     """Move about `quotas[class]` images from `pool` to `split`, in whole groups, leaving one of each class behind."""
     rows = np.flatnonzero(part == pool)

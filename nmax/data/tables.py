@@ -61,7 +61,8 @@ class Files:
             path for path in self._by_stem.get(self._key(stem), []) if suffix and path.lower().endswith(suffix.lower())
         ]
         scores = {path: score for path in found if (score := self._score(spelled(path), wanted, folders))}
-        return [path for path, score in scores.items() if score == max(scores.values())]
+        best = max(scores.values(), default=None)
+        return [path for path, score in scores.items() if score == best]
 
     @staticmethod
     def _score(path: str, wanted: str, folders: list[str]) -> tuple[bool, int, bool] | None:
@@ -91,7 +92,9 @@ def read(table: Path, file_column: str | None, label_column: str | None, image_d
     others = [column for column in others if values[column]]
     splits = [column for column in others if all(split_named(value) in SPLITS for value in values[column])]
     named = _column(table, heading, rows, label_column, "--label-column")
-    label = _label_column(table, heading, [column for column in others if column not in splits]) if named is None else named
+    label = (
+        _label_column(table, heading, [column for column in others if column not in splits]) if named is None else named
+    )
     split = next((column for column in splits if column != label), None)
 
     _join(listing, table, files, rows, file, label, split)
@@ -130,9 +133,13 @@ def _rows(table: Path, files: Files) -> tuple[list[Row], dict[int, int]]:
 def _heading(rows: list[Row], column: int, files: Files) -> tuple[Row | None, list[Row]]:
     """The row of headings, if there is one, and the rows of data. Titles above them and comments are dropped."""
     rows = [row for row in rows if not row.cells[0].startswith("#") or sum(map(bool, row.cells)) > 1]
-    first = next(i for i, row in enumerate(rows) if named_like_a_photo(row.cell(column)) or files.find(row.cell(column)))
+
+    def is_data(row: Row) -> bool:
+        return named_like_a_photo(row.cell(column)) or bool(files.find(row.cell(column)))
+
+    first = next(i for i, row in enumerate(rows) if is_data(row))
     width = Counter(sum(map(bool, row.cells)) for row in rows[first:]).most_common(1)[0][0]
-    data = {cell for row in rows[first:] for i, cell in enumerate(row.cells) if i != column}
+    data = {cell for row in filter(is_data, rows[first:]) for i, cell in enumerate(row.cells) if i != column}
     heading = None
     for row in reversed(rows[:first]):
         filled = [cell for cell in row.cells if cell]
@@ -163,7 +170,9 @@ def _file_column(table: Path, heading: Row | None, matches: dict[int, int]) -> i
     """Row numbers and numeric labels can look like the ids of files, so a close second makes it ambiguous."""
     likely = [column for column, count in matches.items() if count > 0.8 * max(matches.values())]
     likely = _headed(heading, likely, FILE_HEADING) or likely
-    require(len(likely) == 1, f"Several columns of {table} name images: {_titles(heading, likely)}. Give --file-column.")
+    require(
+        len(likely) == 1, f"Several columns of {table} name images: {_titles(heading, likely)}. Give --file-column."
+    )
     return likely[0]
 
 
@@ -187,7 +196,9 @@ def _titles(heading: Row | None, columns: list[int]) -> str:
     return ", ".join(repr(heading.cell(i)) if heading and heading.cell(i) else str(i + 1) for i in columns)
 
 
-def _join(listing: Listing, table: Path, files: Files, rows: list[Row], file: int, label: int, split: int | None) -> None:
+def _join(
+    listing: Listing, table: Path, files: Files, rows: list[Row], file: int, label: int, split: int | None
+) -> None:
     """Pair labels with files by name, never by position."""
     spelling = _spellings(listing, [row.cell(label) for row in rows])
     seen: dict[str, tuple[int, Item]] = {}
@@ -198,7 +209,7 @@ def _join(listing: Listing, table: Path, files: Files, rows: list[Row], file: in
         if not found and sum(map(bool, row.cells)) == 1 and not named_like_a_photo(name) and " " in "".join(row.cells):
             listing.notes.append(f"{where} is a remark, not data: {''.join(row.cells)!r}")
         elif len(found) != 1:
-            cause = f"could be {' or '.join(found[:3])}" if found else "matches no image"
+            cause = f"could be {' or '.join(found[:3])} (see --image-dir)" if found else "matches no image"
             listing.problems.append(f"{where}: {name!r} {cause}")
         elif row.cell(label).casefold() in NO_LABEL:
             listing.problems.append(f"{where}: {name!r} has no label")
@@ -210,7 +221,9 @@ def _join(listing: Listing, table: Path, files: Files, rows: list[Row], file: in
             line, earlier = seen.setdefault(item.path, (row.line, item))
             if earlier != item:
                 conflicts.append(f"rows {line} and {row.line}: {name!r} is {earlier[1:]} and {item[1:]}")
-    require(not conflicts, f"{table} gives one image two labels or splits. Keep one row of each:{listed(conflicts, 20)}")
+    require(
+        not conflicts, f"{table} gives one image two labels or splits. Keep one row of each:{listed(conflicts, 20)}"
+    )
     listing.items = sorted(item for _, item in seen.values())
     listing.unlabelled = [path for path in files.paths if path not in seen]
 

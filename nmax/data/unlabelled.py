@@ -49,7 +49,7 @@ def read(images: Any, framing: Framing, skip_unreadable: bool) -> Iterator[tuple
 
 
 def _named(images: Any) -> Iterator[tuple[str, Any]]:
-    shape = getattr(images, "shape", ())
+    shape: tuple[int, ...] = getattr(images, "shape", ())
     single = len(shape) == 2 or (len(shape) == 3 and shape[-1] in (1, 3, 4))
     inputs = [images] if single or isinstance(images, str | os.PathLike | Image.Image) else list(images)
     require(inputs, "There are no images to classify.")

@@ -1,6 +1,7 @@
 """From stored pixels to the network's input, on the device: noise, then resampling, then scaling."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +25,12 @@ class View:
     grey: bool = False
     mean: tuple[float, ...] = (0.0, 0.0, 0.0)
     std: tuple[float, ...] = (1.0, 1.0, 1.0)
+
+    @classmethod
+    def stored_as(cls, record: dict[str, Any]) -> Self:
+        """The view whose `asdict` went through JSON."""
+        plain = cls(**record)
+        return replace(plain, framing=Framing(**record["framing"]), mean=tuple(plain.mean), std=tuple(plain.std))
 
     @property
     def channels(self) -> int:

@@ -14,12 +14,12 @@ class Reliability(NamedTuple):
 
     confidence: np.ndarray
     accuracy: np.ndarray
-    count: np.ndarray
+    images: np.ndarray
 
     @property
     def error(self) -> float:
         """The expected calibration error."""
-        return float(np.average(np.abs(self.confidence - self.accuracy), weights=self.count))
+        return float(np.average(np.abs(self.confidence - self.accuracy), weights=self.images))
 
 
 def probabilities(logits: np.ndarray, temperature: float) -> np.ndarray:

@@ -49,7 +49,7 @@ def scores(logits: np.ndarray, labels: np.ndarray, class_names: Sequence[str]) -
     if classes > TOP:
         top = np.argsort(-logits, axis=-1, kind="stable")[:, :TOP]
         result["top5_accuracy"] = float((top == labels[:, None]).any(-1).mean())
-    for mean, weights in {"macro": support + predicted > 0, "weighted": support}.items():
+    for mean, weights in {"macro": np.sign(support + predicted), "weighted": support}.items():
         result[mean] = {name: float(np.average(values, weights=weights)) for name, values in each.items()}
     result["per_class"] = {
         name: {**{score: float(values[i]) for score, values in each.items()}, "support": int(support[i])}

@@ -54,7 +54,7 @@ class Scorer:
         tta: bool = False,
         batch_size: int | None = None,
     ) -> np.ndarray:
-        """A row of logits for each of `rows`. `ids` key the noise. The last batch is padded, and the padding dropped."""
+        """A row of logits for each of `rows`. `ids` key the noise. The last batch's padding is dropped."""
         size = batch_size or self.batch_size(feed.mesh)
         score, outputs = _compiled(self, feed.mesh, tta), []
         for batch in np.resize(rows, (-(-len(rows) // size), size)):
@@ -77,4 +77,4 @@ def _compiled(scorer: Scorer, mesh: Mesh, tta: bool) -> Any:
         weights = np.repeat(np.array([weight for _, weight in VIEWS], np.float32), 2)[:, None, None]
         return (weights * jax.lax.map(functools.partial(scorer.forward, variables), views)).sum(0)
 
-    return jax.jit(score, out_shardings=devices.replicated(mesh))
+    return devices.jit(score, mesh)

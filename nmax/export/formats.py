@@ -68,7 +68,7 @@ def write(model: Deployed, format: str, path: Path, reference: Runner) -> None:
         error = np.abs(got - expected).max()
         require(
             error <= TOLERANCE * (1 + np.ptp(expected)),
-            f"The exported model's log-probabilities are off by {error:.3g}, so nothing was written. Try another --format.",
+            f"The export's log-probabilities are off by {error:.3g}, so nothing was written. Try another --format.",
         )
     path.parent.mkdir(parents=True, exist_ok=True)
     storage.write(path, artefact.content)

@@ -62,7 +62,7 @@ class Graph:
 
         def read(variable: Any, whole: bool = True) -> Value:
             if isinstance(variable, core.Literal):
-                return np.asarray(variable.val, variable.aval.dtype)
+                return np.asarray(variable.val, variable.aval.dtype)  # type: ignore[attr-defined]
             if whole and variable in thin:
                 return self.add("Expand", values[variable], self.shape(variable.aval.shape))
             return values[variable]

@@ -15,7 +15,14 @@ SAME = {
     **{name: name.capitalize() for name in ("add", "sub", "mul", "div", "max", "min", "neg", "abs", "sign", "pow")},
     **{name: name.capitalize() for name in ("exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "tan", "atan", "asinh")},
     **{name: name.capitalize() for name in ("floor", "ceil", "round", "and", "or", "not", "sinh", "cosh")},
-    **{"logistic": "Sigmoid", "eq": "Equal", "lt": "Less", "gt": "Greater", "le": "LessOrEqual", "ge": "GreaterOrEqual"},
+    **{
+        "logistic": "Sigmoid",
+        "eq": "Equal",
+        "lt": "Less",
+        "gt": "Greater",
+        "le": "LessOrEqual",
+        "ge": "GreaterOrEqual",
+    },
     **dict.fromkeys(("stop_gradient", "copy"), "Identity"),
 }
 
@@ -69,7 +76,9 @@ def _iota(g: Any, equation: Any) -> str:
 def _slice(g: Any, equation: Any, x: Any) -> str:
     p = equation.params
     axes, steps = range(len(p["start_indices"])), p["strides"] or [1] * len(p["start_indices"])
-    return str(g.add("Slice", x, g.shape(p["start_indices"]), g.shape(p["limit_indices"]), *map(_integers, (axes, steps))))
+    return str(
+        g.add("Slice", x, g.shape(p["start_indices"]), g.shape(p["limit_indices"]), *map(_integers, (axes, steps)))
+    )
 
 
 def _pad(g: Any, equation: Any, x: Any, fill: Any) -> str:
@@ -101,7 +110,9 @@ def _pads(pairs: Sequence[tuple[int, int]]) -> list[int]:
 def _conv(g: Any, equation: Any, x: Any, kernel: Any) -> Any:
     """ONNX puts channels first. Runtimes cancel the transposes between one layer and the next."""
     p, layout = equation.params, equation.params["dimension_numbers"]
-    require(set(p["lhs_dilation"]) == {1}, "nmax cannot write a transposed convolution in ONNX. Use --format stablehlo.")
+    require(
+        set(p["lhs_dilation"]) == {1}, "nmax cannot write a transposed convolution in ONNX. Use --format stablehlo."
+    )
     y = g.add(
         "Conv",
         _transposed(g, x, layout.lhs_spec),
@@ -117,7 +128,9 @@ def _conv(g: Any, equation: Any, x: Any, kernel: Any) -> Any:
 def _pool(g: Any, equation: Any, x: Any) -> Any:
     p = equation.params
     size = p["window_dimensions"]
-    require(len(size) == 4 and size[0] == size[3] == 1, "nmax writes only NHWC pooling in ONNX. Use --format stablehlo.")
+    require(
+        len(size) == 4 and size[0] == size[3] == 1, "nmax writes only NHWC pooling in ONNX. Use --format stablehlo."
+    )
     window = {"kernel_shape": size[1:3], "strides": p["window_strides"][1:3], "pads": _pads(p["padding"][1:3])}
     x = _transposed(g, x, (0, 3, 1, 2))
     if equation.primitive.name == "reduce_window_max":

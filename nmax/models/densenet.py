@@ -11,8 +11,8 @@ DEPTHS = (6, 12, 48, 32)
 def densenet201(net: Layers, x: Array, wide_head: bool = False) -> Array:
     x = resnet.stem(net, x)
     for block, depth in enumerate(DEPTHS):
-        if block:  # The average commutes with the 1x1, and leaves it a quarter of the work.
-            x = net.conv(net.avg_pool(net.norm(x, act=True), 2, 2), x.shape[-1] // 2, norm=False, act=False)
+        if block:
+            x = net.avg_pool(net.conv(net.norm(x, act=True), x.shape[-1] // 2, norm=False, act=False), 2, 2)
         for _ in range(depth):
             x = net.concat(x, net.conv(net.conv(net.norm(x, act=True), 128), 32, 3, norm=False, act=False))
     x = net.norm(x, act=True)

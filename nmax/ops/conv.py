@@ -17,8 +17,9 @@ def conv(
 ) -> Array:
     """Convolve `x` with `kernel`, whose shape is (height, width, inputs / groups, outputs)."""
     window = Window.over(x, (kernel.shape[0], kernel.shape[1]), stride, padding)
-    kernel = kernel[window.rows.live, window.columns.live]
-    window = Window(window.rows.trimmed(), window.columns.trimmed())
+    if mode.lowering != "plain":
+        kernel = kernel[window.rows.live, window.columns.live]
+        window = Window(window.rows.trimmed(), window.columns.trimmed())
 
     def stock(x: Array, kernel: Array) -> Array:
         layout = ("NHWC", "HWIO", "NHWC")
@@ -29,7 +30,8 @@ def conv(
         )
 
     if groups == x.shape[-1] == kernel.shape[-1]:
-        return lower(mode, stock, partial(depthwise.convolve, window), partial(depthwise.gradients, window), x, kernel)
+        cpu, gradients = partial(depthwise.convolve, window), partial(depthwise.gradients, window)
+        return lower(Mode(lowering=mode.lowering), stock, cpu, gradients, x, kernel)  # It has no products to speed up.
     cpu, gradients = partial(patches.convolve, window, groups), partial(patches.gradients, window, groups)
     return lower(mode, stock, cpu, gradients, x, kernel)
 

@@ -4,14 +4,13 @@ import functools
 import operator
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from nmax.ops.lowering import widen
 from nmax.ops.windows import Window
 
 
 def convolve(window: Window, x: Array, kernel: Array) -> Array:
-    terms = (widen(tap) * weight for tap, weight in zip(window.taps(x), _weights(kernel), strict=True))
+    terms = (tap * weight for tap, weight in zip(window.taps(x), _weights(kernel), strict=True))
     return functools.reduce(operator.add, terms)
 
 
@@ -20,9 +19,15 @@ def gradients(window: Window, gradient: Array, x: Array, kernel: Array) -> tuple
         dx = convolve(Window(window.rows.reversed(), window.columns.reversed()), gradient, kernel[::-1, ::-1])
     else:
         dx = window.spread([gradient * weight for weight in _weights(kernel)])
-    sums = [(widen(tap) * gradient).sum((0, 1, 2)) for tap in window.taps(x)]
-    return dx, jnp.stack(sums).reshape(kernel.shape)
+
+    # XLA would hold every tap's products for the whole batch. A few images at a time, they stay in the cache.
+    def add(sums: list[Array], part: list[Array]) -> tuple[list[Array], None]:
+        return [total + tap * part[1] for total, tap in zip(sums, window.taps(part[0]), strict=True)], None
+
+    parts = [maps.reshape(-1, 2 - len(x) % 2, *maps.shape[1:]) for maps in (x, gradient)]
+    sums, _ = lax.scan(add, [jnp.zeros_like(parts[1][0])] * window.area, parts)
+    return dx, jnp.stack([total.sum((0, 1, 2)) for total in sums]).reshape(kernel.shape)
 
 
 def _weights(kernel: Array) -> list[Array]:
-    return list(widen(kernel).reshape(-1, 1, 1, 1, kernel.shape[-1]))
+    return list(kernel.reshape(-1, 1, 1, 1, kernel.shape[-1]))

@@ -60,6 +60,7 @@ def lower(
     The platform is read when the program is lowered, so a program exported for another device gets that device's form.
     Only the operands are kept for the backward pass.
     """
+    inputs = tuple(x.astype(jnp.result_type(*inputs, jnp.float32)) for x in inputs)
     if mode.lowering == "plain":
         return stock(*map(mode.operand, inputs))
 
@@ -75,4 +76,4 @@ def lower(
 
     operation = jax.custom_vjp(lambda *inputs: forward(*inputs)[0])
     operation.defvjp(forward, backward)
-    return operation(*map(widen, inputs))
+    return operation(*inputs)

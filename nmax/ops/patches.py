@@ -5,7 +5,6 @@ gradients and inside loops.
 """
 
 import math
-import os
 from collections.abc import Callable
 
 import jax
@@ -16,12 +15,11 @@ from jax import Array, lax
 from nmax.ops.lowering import product
 from nmax.ops.windows import Axis, Window
 
-WHOLE_BYTES = int(os.environ.get("WB", 24)) << 20
+WHOLE_BYTES = 24 << 20
 """Patches larger than this are gathered a few images at a time, which caps scratch memory."""
-CHUNK_BYTES = int(os.environ.get("CB", 6)) << 20
+CHUNK_BYTES = 6 << 20
 """The size of such a part: small enough to be in the cache still when the product reads it."""
-NARROW = 8
-"""With fewer channels than this, copying tap by tap moves too few bytes at a time."""
+SLICES = 8
 
 
 def convolve(window: Window, groups: int, x: Array, kernel: Array) -> Array:
@@ -36,7 +34,7 @@ def convolve(window: Window, groups: int, x: Array, kernel: Array) -> Array:
 def gradients(window: Window, groups: int, gradient: Array, x: Array, kernel: Array) -> tuple[Array, Array]:
     inputs, outputs = x.shape[-1], kernel.shape[-1]
     # Gathering the gradient moves less data than spreading it, but costs a transposed copy of the kernel.
-    large = math.prod(x.shape[:3]) > int(os.environ.get("LG", 2)) * outputs
+    large = math.prod(x.shape[:3]) > 2 * outputs
     gathered = window.strides == (1, 1) and window.area > 1 and outputs <= 4 * inputs and large
     method = _by_gathering if gathered else _by_spreading
     dx, dkernel = method(window, gradient.astype(x.dtype), x, _ungroup(kernel, groups))
@@ -51,8 +49,8 @@ def _by_gathering(window: Window, gradient: Array, x: Array, kernel: Array) -> t
     matrix = kernel.reshape(window.area, inputs, -1).swapaxes(0, 1).reshape(inputs, -1)
 
     def part(gradient: Array, x: Array) -> tuple[Array, Array]:
-        patches = _rows(jnp.concatenate(back.taps(gradient)[::-1], axis=-1))
-        return product(patches, matrix, (1, 1)).reshape(x.shape), product(_rows(x), patches, (0, 0))
+        patches = _gather(back, gradient, order=-1)
+        return product(patches, matrix, (1, 1)).reshape(x.shape), _over_rows(_rows(x), patches)
 
     dx, dmatrix = _in_parts(part, back, gradient, x)
     return dx, dmatrix.reshape(inputs, window.area, -1).swapaxes(0, 1).reshape(kernel.shape)
@@ -63,19 +61,30 @@ def _by_spreading(window: Window, gradient: Array, x: Array, kernel: Array) -> t
         dpatches = product(_rows(gradient), _rows(kernel), (1, 1)).reshape(*gradient.shape[:3], -1)
         width = x.shape[-1]
         dx = window.spread([dpatches[..., i * width : (i + 1) * width] for i in range(window.area)])
-        return dx, product(_gather(window, x), _rows(gradient), (0, 0))
+        return dx, _over_rows(_gather(window, x), _rows(gradient))
 
     dx, dmatrix = _in_parts(part, window, x, gradient)
     return dx, dmatrix.reshape(kernel.shape)
 
 
-def _gather(window: Window, x: Array) -> Array:
-    """A row for each position of the window, holding all that it covers."""
-    if x.shape[-1] < NARROW and min(window.size) > 1:
+def _gather(window: Window, x: Array, order: int = 1) -> Array:
+    """A row for each position of the window, holding all that it covers; with `order` -1, last tap first.
+
+    Gathering across and then down copies longer runs of bytes, and fewer of them, than going tap by tap.
+    """
+    if min(window.size) > 1:
         across = Window(Axis.still(x.shape[1]), window.columns)
-        x = lax.optimization_barrier(jnp.concatenate(across.taps(x), axis=-1))
+        x = lax.optimization_barrier(jnp.concatenate(across.taps(x)[::order], axis=-1))
         window = Window(window.rows, Axis.still(x.shape[2]))
-    return _rows(jnp.concatenate(window.taps(x), axis=-1))
+    return _rows(jnp.concatenate(window.taps(x)[::order], axis=-1))
+
+
+def _over_rows(a: Array, b: Array) -> Array:
+    """`a.T @ b`. A small result gives the cores too little to share out, so many rows are summed in slices."""
+    if len(a) % SLICES or len(a) < 8192 or min(a.shape[1], b.shape[1]) > 64:
+        return product(a, b, (0, 0))
+    a, b = (x.reshape(SLICES, -1, x.shape[1]) for x in (a, b))
+    return jax.vmap(lambda a, b: product(a, b, (0, 0)))(a, b).sum(0)
 
 
 def _in_parts(function: Callable[..., tuple[Array, Array]], window: Window, *maps: Array) -> tuple[Array, Array]:

@@ -35,7 +35,7 @@ def max_pool(x: Array, size: Size, stride: int, padding: Padding = "VALID", mode
 
 @partial(jax.jit, static_argnames=("size", "stride", "padding", "mode"))
 def avg_pool(x: Array, size: Size, stride: int, padding: Padding = "VALID", mode: Mode = Mode()) -> Array:
-    """The mean of each window. `SAME` padding is left out of it, as in Keras; a number of zeros counts, as in PyTorch."""
+    """The mean of each window. It leaves out `SAME` padding, like Keras, and counts numbered zeros, like PyTorch."""
     window = Window.over(x, size, stride, padding)
 
     def stock(x: Array) -> Array:

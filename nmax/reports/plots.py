@@ -50,8 +50,12 @@ def calibration(before: Reliability, after: Reliability) -> Figure:
     figure, plot = axes("Confidence", "Accuracy", percent=True)
     plot.plot([0, 1], [0, 1], color=GREY, linestyle=":")
     for label, bands, colour in (("Raw", before, GREY), ("Calibrated", after, COLOURS[0])):
-        plot.plot(bands.confidence, bands.accuracy, color=colour, linewidth=1, label=f"{label}: error {bands.error:.1%}")
-        plot.scatter(bands.confidence, bands.accuracy, 8 + 150 * bands.count / bands.count.sum(), color=colour, zorder=3)
+        plot.plot(
+            bands.confidence, bands.accuracy, color=colour, linewidth=1, label=f"{label}: error {bands.error:.1%}"
+        )
+        plot.scatter(
+            bands.confidence, bands.accuracy, 8 + 150 * bands.images / bands.images.sum(), color=colour, zorder=3
+        )
     plot.xaxis.set_major_formatter(PercentFormatter(1))
     plot.legend(frameon=False)
     return figure

@@ -58,7 +58,10 @@ def page(run: Evidence) -> str:
 
 def _scored(run: Evidence, logits: np.ndarray) -> dict[str, Any]:
     labels, names = run.data.labels[run.rows], run.data.class_names
-    scores, chances = metrics.scores(logits, labels, names), calibration.probabilities(logits, run.summary["temperature"])
+    scores, chances = (
+        metrics.scores(logits, labels, names),
+        calibration.probabilities(logits, run.summary["temperature"]),
+    )
     confusion = np.array(scores["confusion_matrix"])
     cells = [
         {"row": i, "column": j, "count": confusion[i, j], "share": confusion[i, j] / confusion[i].sum()}
@@ -115,7 +118,9 @@ def _samples(run: Evidence) -> list[dict[str, str]]:
     random, data = np.random.default_rng(0), run.data
     rows = np.resize(random.permutation(data.splits["train"]), SAMPLES)
     mirrored = (random.random(SAMPLES) < 0.5) & (run.config.flip != "none")
-    show = jax.jit(lambda pixels, flips: run.augmentation(jax.random.key(0), unit_range(pixels), flips, run.scorer.view))
+    show = jax.jit(
+        lambda pixels, flips: run.augmentation(jax.random.key(0), unit_range(pixels), flips, run.scorer.view)
+    )
     pictures = np.asarray(show(data.decoded.pixels[rows], mirrored))
     return [
         {"picture": pages.picture_address(picture), "label": data.class_names[data.labels[row]]}

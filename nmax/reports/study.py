@@ -7,8 +7,25 @@ from typing import Any
 from nmax.reports import pages, plots
 
 Summary = Mapping[str, Any]
-HEADER = ["variant", "accuracy", "95% interval", "difference", "its interval", "verdict", "seeds to settle", "diverged", "s a run"]
-LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": "$<$", ">": "$>$", "|": "$|$"}
+HEADER = [
+    "variant",
+    "accuracy",
+    "95% interval",
+    "difference",
+    "its interval",
+    "verdict",
+    "seeds to settle",
+    "diverged",
+    "s a run",
+]
+LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": "$<$",
+    ">": "$>$",
+    "|": "$|$",
+}
 
 
 def rows(summary: Summary) -> list[list[str]]:
@@ -23,7 +40,14 @@ def rows(summary: Summary) -> list[list[str]]:
         return [f"{100 * c['difference']:+.2f}", span(c["interval"], "+"), c["verdict"], str(c["seeds_needed"] or "")]
 
     return [
-        [v["name"], f"{100 * v['mean']:.2f}", span(v["interval"]), *compared(c), str(v["diverged"]), f"{v['seconds']:.0f}"]
+        [
+            v["name"],
+            f"{100 * v['mean']:.2f}",
+            span(v["interval"]),
+            *compared(c),
+            str(v["diverged"]),
+            f"{v['seconds']:.0f}",
+        ]
         for v, c in zip(summary["variants"], [None, *summary["comparisons"]], strict=True)
     ]
 
@@ -40,7 +64,9 @@ def latex(summary: Summary) -> str:
 
     head, *body = (" & ".join(map(escaped, row)) + r" \\" for row in [HEADER, *rows(summary)])
     columns = "l" + "r" * (len(HEADER) - 1)
-    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""])
+    return "\n".join(
+        [rf"\begin{{tabular}}{{{columns}}}", r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""]
+    )
 
 
 def page(summary: Summary) -> str:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 from nmax import console, devices, pipeline, runs, storage
@@ -43,7 +44,7 @@ def run(
     folder = Path(out or f"runs/compare-{Path(first.config.data).stem}-{storage.digest(identity)[:8]}").expanduser()
 
     with runs.claimed(folder, RECORD):
-        record = _open(folder, identity, seeds)
+        record = _open(folder, identity)
         console.say(f"Study: {len(plans)} variants by {seeds} seeds, in {folder}")
         pipeline.describe(first)
         homes = {name: folder / f"variant-{number}" for number, name in enumerate(plans, 1)}
@@ -70,7 +71,7 @@ def _identity(plan: pipeline.Plan) -> dict[str, Any]:
     return fixed | {"tta": plan.config.tta, "data": derived["data_fingerprint"], "code": derived["activation_digest"]}
 
 
-def _open(folder: Path, identity: Mapping[str, Mapping[str, Any]], seeds: int) -> dict[str, Any]:
+def _open(folder: Path, identity: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     """The study's record. `looks` lists the numbers of seeds at which its result has been shown."""
     if not (folder / RECORD).exists():
         storage.write_json(folder / RECORD, {"nmax": "study", "format_version": FORMAT, "of": identity, "looks": []})
@@ -109,9 +110,10 @@ def _result(name: str, plan: pipeline.Plan, levels: Sequence[float]) -> dict[str
         try:
             with console.quiet():
                 summary = pipeline.carry_out(plan).summary
-            result = {"accuracy": summary["test_accuracy"], "seconds": summary["seconds"], "diverged": False, "at": {}}
+            result = {"accuracy": summary["test_accuracy"], "diverged": False, "at": {}}
+            result |= {"seconds": summary["seconds"], "seconds_per_epoch": summary["seconds"] / summary["epochs"]}
         except DivergedError:
-            result = {"accuracy": guess, "seconds": None, "diverged": True, "at": {}}
+            result = {"accuracy": guess, "diverged": True, "at": {}}
         console.say(f"{name}, seed {plan.config.seed}: " + ("diverged" if result["diverged"] else "done"))
     missing = [level for level in levels if str(level) not in result["at"]]
     trained = plan.trained() if missing and not result["diverged"] else None
@@ -124,21 +126,27 @@ def _result(name: str, plan: pipeline.Plan, levels: Sequence[float]) -> dict[str
 
 
 def _summary(
-    plans: Mapping[str, pipeline.Plan], results: Mapping[str, list[dict[str, Any]]], levels: Sequence[float], looks: list[int]
+    plans: Mapping[str, pipeline.Plan],
+    results: Mapping[str, list[dict[str, Any]]],
+    levels: Sequence[float],
+    looks: list[int],
 ) -> dict[str, Any]:
     (baseline, first), *others = plans.items()
     accuracies = {name: [result["accuracy"] for result in found] for name, found in results.items()}
     seeds, images = len(accuracies[baseline]), first.data.counts["test"]
 
     def described(name: str) -> dict[str, Any]:
-        times = sorted(result["seconds"] for result in results[name] if not result["diverged"]) or [0.0]
-        curve = [{"noise": x, **statistics.estimate([result["at"][str(x)] for result in results[name]])} for x in levels]
+        sound = [result for result in results[name] if not result["diverged"]]
+        curve = [
+            {"noise": x, **statistics.estimate([result["at"][str(x)] for result in results[name]])} for x in levels
+        ]
         return {
             "name": name,
             **statistics.estimate(accuracies[name]),
             "accuracies": accuracies[name],
             "diverged": sum(result["diverged"] for result in results[name]),
-            "seconds": times[(len(times) - 1) // 2],  # The low median leaves out the run that compiled.
+            # The low median leaves out the run that compiled.
+            **{key: median_low([result[key] for result in sound] or [0.0]) for key in ("seconds", "seconds_per_epoch")},
             "lr": plans[name].config.lr,
             "trained_noise": plans[name].config.noise,
             "noise_curve": curve,
@@ -146,7 +154,7 @@ def _summary(
 
     extended = any(look != seeds for look in looks)
     remarks = [
-        f"Test accuracy in per cent, on {images:,} images, over {seeds} seeds{', with --tta' if first.config.tta else ''}.",
+        f"Test accuracy in per cent, on {images:,} images, over {seeds} seeds{', with --tta' * first.config.tta}.",
         f"Differences are paired by seed, and their intervals are corrected for {len(others)} comparisons.",
         "Verdicts cover the variation between seeds, not between data sets.",
     ]

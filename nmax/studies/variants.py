@@ -17,7 +17,6 @@ def expand(data: str, keywords: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """Each combination's settings under its name, in the order given. The first is the baseline."""
     lists = {name: list(value) if isinstance(value, list | tuple) else [value] for name, value in keywords.items()}
     axes = [name for name, values in lists.items() if len(values) > 1]
-    require(axes, "There is nothing to compare. Give a setting several values, as in --act relu nmaf.")
     for name in axes:
         fixed = name in SAME_TEST or (name in SETTINGS and SETTINGS[name].metadata["free"])
         require(not fixed, f"{flag(name)} cannot vary within a study. Give it one value.")
@@ -33,8 +32,11 @@ def expand(data: str, keywords: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         places.add(place)
         bare = axes in (["act"], ["model"])
         title = " ".join(str(names[name]) if bare else f"{name}={names.get(name)}" for name in axes if name in chosen)
+        title = title or data
         seen[title] += 1
-        variants[title if seen[title] == 1 else f"{title} ({seen[title]})"] = {n: lists[n][i] for n, i in chosen.items()}
+        variants[title if seen[title] == 1 else f"{title} ({seen[title]})"] = {
+            n: lists[n][i] for n, i in chosen.items()
+        }
 
     # Pretrained weights for only some of the variants would decide the study by themselves.
     resolved = [settings.resolve(data, assembly.separate(flags)[0], 1, 1) for flags in variants.values()]

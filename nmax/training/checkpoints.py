@@ -57,7 +57,9 @@ def restore(folder: Path, like: Any) -> tuple[Any, Any]:
         expected = contents.pop("checksum")
         wanted = {dtype: ocp.RestoreArgs(restore_type=np.ndarray) for _, dtype, _ in contents["layout"]}
         with _checkpointer() as checkpointer:
-            joined = checkpointer.restore(folder.absolute() / "arrays", args=ocp.args.PyTreeRestore(restore_args=wanted))
+            joined = checkpointer.restore(
+                folder.absolute() / "arrays", args=ocp.args.PyTreeRestore(restore_args=wanted)
+            )
         if _checksum(joined, contents) != expected:
             raise ValueError("its checksum is wrong")
     except Exception as error:  # From JSON, Orbax or TensorStore.

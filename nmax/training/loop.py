@@ -140,7 +140,9 @@ class Loop:
                 f"This run will take about {left / 3600:.1f} hours on {devices.label()}. Quicker settings: "
                 "--recipe fast, a smaller --size (such as 32), fewer --epochs, or --limit 2000 for a try."
             )
-        return f"{self.config.batch_size / step_seconds:,.0f} images/s on {devices.label()}, {console.duration(left)} left"
+        return (
+            f"{self.config.batch_size / step_seconds:,.0f} images/s on {devices.label()}, {console.duration(left)} left"
+        )
 
     def _validate(self) -> dict[str, float | None]:
         if "batch_stats" in self.state.fixed and self.config.freeze < 1:

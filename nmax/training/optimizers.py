@@ -19,7 +19,7 @@ RELATIVE_RATES = {
     "muon": {"vector": 4e-3 / 0.07, "matrix": 1e-3 / 0.07, "head": 1e-3 / 0.07},
     "pretrained": {"head": 10.0},
 }
-"""The rates of the parameters that Adam trains beside Muon, and of a new head on old weights, as multiples of `--lr`."""
+"""The rates of what Adam trains beside Muon, and of a new head on old weights, as multiples of `--lr`."""
 
 
 def adam(b1: float = 0.9, b2: float = 0.999, epsilon: float = 1e-7) -> optax.GradientTransformation:
@@ -56,7 +56,7 @@ def muon(mode: ops.Mode, momentum: float = 0.8) -> optax.GradientTransformation:
     return optax.chain(optax.trace(momentum, nesterov=True), orthogonal)
 
 
-def role(path: tuple[str, ...], value: Any) -> str:
+def role(path: tuple[Any, ...], value: Any) -> str:
     """`head`, the `kernel` of a convolution that mixes channels, another `matrix`, or a `vector`."""
     if path[0] == "head":
         return "head"
@@ -75,11 +75,13 @@ def build(config: Config, mode: ops.Mode) -> optax.GradientTransformation:
 
 
 def descend(config: Config, params: Params, direction: Params, rate: Array) -> Params:
-    """Take the step. Under Muon each kernel first returns to a norm of the root of its outputs, which fixes its pace."""
+    """Take the step. Under Muon a kernel first returns to the norm `sqrt(outputs)`, which fixes its pace."""
 
-    def rescaled(path: tuple[str, ...], value: Array) -> Array:
+    def rescaled(path: tuple[Any, ...], value: Array) -> Array:
         if config.optimizer != "muon" or config.pretrained or role(path, value) != "kernel":
             return value
         return value * (math.sqrt(value.shape[-1]) / (jnp.linalg.norm(value.ravel()) + 1e-12))
 
-    return jax.tree.map(lambda value, step: value - rate * step, traverse_util.path_aware_map(rescaled, params), direction)
+    return jax.tree.map(
+        lambda value, step: value - rate * step, traverse_util.path_aware_map(rescaled, params), direction
+    )

@@ -13,7 +13,7 @@ from nmax.config import Config
 from nmax.data.dataset import Dataset
 from nmax.errors import require
 from nmax.evaluation.scorer import Scorer
-from nmax.models import Network, cost, pretrained, speednet
+from nmax.models import LearnedNMAF, Network, cost, pretrained, speednet
 from nmax.models.layers import WHITENING
 from nmax.training.step import State, Trainer
 
@@ -29,12 +29,14 @@ def variables(scorer: Scorer, config: Config, data: Dataset) -> dict[str, Any]:
     """Seeded weights, or pretrained ones under a new head. A layer's draw depends on its name and shape alone."""
     model, view = scorer.model, scorer.view
     images = jax.ShapeDtypeStruct((1, view.size, view.size, view.channels), jnp.float32)
-    if config.pretrained:  # Nothing needs drawing: the head starts at zero, so its first gradients do no harm.
-        zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, np.float32), cost.shapes(model, view.size, view.channels))
-        learnt = model.lazy_init(jax.random.key(0), images, train=False)["params"] if "learned" in config.act else {}
-        zeros["params"] |= {name: layer for name, layer in learnt.items() if _number(name) is None and name != "head"}
-        return dict(pretrained.port(config.model, pretrained.read(config.model, config.pretrained), zeros))
-    fresh = dict(jax.device_get(model.lazy_init(jax.random.key(config.seed), images, train=False)))
+    learns_gamma = isinstance(model, Network) and isinstance(model.blueprint.act, LearnedNMAF)
+    if config.pretrained and not learns_gamma:  # Nothing needs drawing.
+        fresh = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), cost.shapes(model, view.size, view.channels))
+    else:
+        fresh = dict(jax.device_get(model.lazy_init(jax.random.key(config.seed), images, train=False)))
+    if config.pretrained:  # The head starts at zero, so that its first gradients do the weights no harm.
+        fresh["params"]["head"] = jax.tree.map(np.zeros_like, fresh["params"]["head"])
+        return dict(pretrained.port(config.model, pretrained.read(config.model, config.pretrained), fresh))
     if isinstance(model, Network) and WHITENING in fresh["params"]:
         rows = np.random.default_rng(0).permutation(data.splits["train"])[: max(16, WHITENING_PIXELS // view.size**2)]
         inputs = np.asarray(jax.jit(scorer.inputs)(data.decoded.pixels[rows]))

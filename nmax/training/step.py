@@ -28,9 +28,9 @@ class State(NamedTuple):
     fixed: dict[str, Any]
     """The variables that no gradient changes: frozen parameters and BatchNorm's statistics."""
     optimizer: Any
-    key: Array
-    step: Array
-    totals: Array
+    key: Any
+    step: Any
+    totals: Any
     """The sums of loss and accuracy over this epoch's steps."""
 
     def variables(self, params: Params | None = None) -> dict[str, Any]:
@@ -61,7 +61,9 @@ class Trainer:
     @property
     def augmentation(self) -> Augmentation:
         c = self.config
-        return Augmentation(c.shift, c.rotation, c.zoom, c.min_area, c.brightness, (c.noise**2 + c.train_noise**2) ** 0.5)
+        return Augmentation(
+            c.shift, c.rotation, c.zoom, c.min_area, c.brightness, (c.noise**2 + c.train_noise**2) ** 0.5
+        )
 
     def forward(self, variables: Variables, inputs: Array, key: Array) -> tuple[Array, Any]:
         """The logits in training mode, and the statistics as the model would leave them."""
@@ -125,5 +127,5 @@ class Trainer:
 @functools.lru_cache(maxsize=8)
 def compiled(trainer: Trainer) -> tuple[Callable[..., State], Callable[..., State]]:
     """`trainer.steps` and `trainer.recount` for the devices. Both use up the state that they are given."""
-    options: dict[str, Any] = {"donate_argnums": 0, "out_shardings": devices.replicated(trainer.mesh)}
-    return jax.jit(trainer.steps, **options), jax.jit(trainer.recount, **options)
+    jit = functools.partial(devices.jit, over=trainer.mesh, donate_argnums=0)
+    return jit(trainer.steps), jit(trainer.recount)

@@ -12,7 +12,9 @@ pytestmark = pytest.mark.core
 SIDE, COUNT = 21, 300
 VIEW = View(Framing(SIDE), SIDE)
 # The first two channels hold each pixel's row and column, so the output shows where it was read from.
-PLACES = np.broadcast_to(np.stack([*np.indices((SIDE, SIDE)), np.full((SIDE, SIDE), 10)], -1) / 20, (COUNT, SIDE, SIDE, 3))
+PLACES = np.broadcast_to(
+    np.stack([*np.indices((SIDE, SIDE)), np.full((SIDE, SIDE), 10)], -1) / 20, (COUNT, SIDE, SIDE, 3)
+)
 GREY = np.full((COUNT, SIDE, SIDE, 3), 0.5, np.float32)
 
 
@@ -92,7 +94,9 @@ def test_evaluation_noise_is_one_draw_for_each_image():
 
 def test_evaluations_view():
     images = np.random.default_rng(0).random((2, 8, 8, 3), np.float32)
-    np.testing.assert_allclose(View(Framing(8), 24).central(images), jax.image.resize(images, (2, 24, 24, 3), "linear"), atol=1e-5)
+    np.testing.assert_allclose(
+        View(Framing(8), 24).central(images), jax.image.resize(images, (2, 24, 24, 3), "linear"), atol=1e-5
+    )
     assert (View(Framing(8), 6, 0.75).central(images) == images[:, 1:7, 1:7]).all()
     grey = View(Framing(8), 8, grey=True, mean=(0.5,) * 3, std=(0.25,) * 3).scaled(images)
     np.testing.assert_allclose(grey[..., 0], (images @ [0.299, 0.587, 0.114] - 0.5) * 4, atol=1e-5)
@@ -117,4 +121,6 @@ def test_flips():
 
 def test_balancing_draws_the_classes_equally():
     labels = np.repeat([0, 1, 2], [100, 15, 5])
-    assert np.bincount(labels[epoch_order(labels, 0, Config(batch_size=8, balance=True))[0].ravel()]).tolist() == [40] * 3
+    assert (
+        np.bincount(labels[epoch_order(labels, 0, Config(batch_size=8, balance=True))[0].ravel()]).tolist() == [40] * 3
+    )

@@ -21,7 +21,9 @@ def decoded(image, format, **options):
     return np.asarray(decode.decode(saved(image, format, **options))[0]).astype(int)
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "HEIF", "AVIF", "PPM", "TGA", "JPEG2000"])
+@pytest.mark.parametrize(
+    "format", ["JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "HEIF", "AVIF", "PPM", "TGA", "JPEG2000"]
+)
 def test_formats(format):
     np.testing.assert_allclose(decoded(Image.new("RGB", (16, 16), COLOUR), format)[8, 8], COLOUR, atol=4)
 
@@ -36,7 +38,10 @@ def test_formats(format):
         (Image.new("RGB", (4, 4), COLOUR).convert("LAB"), "TIFF", COLOUR),
         (Image.new("RGBA", (4, 4), (0, 0, 0, 0)), "PNG", (255, 255, 255)),
         (Image.new("LA", (4, 4), (0, 128)), "PNG", (127, 127, 127)),
-        *((Image.fromarray(np.full((4, 4), 32768, np.uint16)), format, (128,) * 3) for format in ("PNG", "TIFF", "PPM")),
+        *(
+            (Image.fromarray(np.full((4, 4), 32768, np.uint16)), format, (128,) * 3)
+            for format in ("PNG", "TIFF", "PPM")
+        ),
         (Image.fromarray(np.full((4, 4), 200, np.uint16)), "PPM", (1, 1, 1)),
         (Image.fromarray(np.full((4, 4), 32768, ">u2")), "TIFF", (128, 128, 128)),
         (Image.new("I", (4, 4), 77), "TIFF", (77, 77, 77)),

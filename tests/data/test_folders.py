@@ -24,14 +24,18 @@ def found(data):
 
 
 def test_clutter_is_ignored_and_counted_and_images_are_known_by_content(tmp_path):
-    root = put(tmp_path / "d", "cat/a.JPG", "cat/deep/er/b.tif", "dog/c.webp", ".ipynb_checkpoints/x.png", "__MACOSX/y.png")
+    root = put(
+        tmp_path / "d", "cat/a.JPG", "cat/deep/er/b.tif", "dog/c.webp", ".ipynb_checkpoints/x.png", "__MACOSX/y.png"
+    )
     picture(1).save(root / "dog/webp.jpg", "WEBP")
     picture(2).save(root / "dog/bare", "PNG")
     for name in ("cat/._a.jpg", "cat/Thumbs.db", "notes.txt", "dog/more.txt"):
         (root / name).write_text("clutter")
     (root / "model.h5").write_bytes(b"\x89HDF\r\n\x1a\n" + bytes(100))
     (root / "cat/loop").symlink_to(root)
-    assert labels(root) == {"cat/a.JPG": "cat", "cat/deep/er/b.tif": "cat"} | dict.fromkeys(("dog/c.webp", "dog/webp.jpg", "dog/bare"), "dog")
+    assert labels(root) == {"cat/a.JPG": "cat", "cat/deep/er/b.tif": "cat"} | dict.fromkeys(
+        ("dog/c.webp", "dog/webp.jpg", "dog/bare"), "dog"
+    )
     assert surveyed(root).listing.ignored == {"hidden": 3, ".txt": 2, ".db": 1, ".h5": 1}
 
 
@@ -51,7 +55,12 @@ def test_every_unreadable_image_is_named_before_training(photos, capsys):
 
 
 @pytest.mark.parametrize(
-    "names", [("train", "val", "test"), ("TRAIN", "Valid", "Testing"), ("w/training_set", "w/validation", "w/seg_test/seg_test")]
+    "names",
+    [
+        ("train", "val", "test"),
+        ("TRAIN", "Valid", "Testing"),
+        ("w/training_set", "w/validation", "w/seg_test/seg_test"),
+    ],
 )
 def test_split_folders(tmp_path, names):
     root = put(tmp_path / "d", *(f"{split}/{label}/1.png" for split in names for label in "ab"))
@@ -60,12 +69,18 @@ def test_split_folders(tmp_path, names):
 
 
 def test_a_class_may_be_called_train(tmp_path):
-    assert set(labels(put(tmp_path / "d", "train/1.png", "car/1.png", "test/1.png")).values()) == {"train", "car", "test"}
+    assert set(labels(put(tmp_path / "d", "train/1.png", "car/1.png", "test/1.png")).values()) == {
+        "train",
+        "car",
+        "test",
+    }
 
 
 def test_classes_match_by_name_however_they_are_spelled(tmp_path):
     decomposed = unicodedata.normalize("NFD", "café")
-    root = put(tmp_path / "d", "train/a/1.png", "train/b/1.png", "train/café/1.png", "val/A/2.png", f"val/{decomposed}/2.png")
+    root = put(
+        tmp_path / "d", "train/a/1.png", "train/b/1.png", "train/café/1.png", "val/A/2.png", f"val/{decomposed}/2.png"
+    )
     (root / "val/b").mkdir()
     data = surveyed(root)
     assert data.class_names == ["a", "b", "café"]
@@ -75,7 +90,12 @@ def test_classes_match_by_name_however_they_are_spelled(tmp_path):
 
 
 def test_numbers_sort_by_value(tmp_path):
-    assert surveyed(put(tmp_path / "d", "10/a.png", "2/a.png", "1/a.png", "-1/a.png")).class_names == ["-1", "1", "2", "10"]
+    assert surveyed(put(tmp_path / "d", "10/a.png", "2/a.png", "1/a.png", "-1/a.png")).class_names == [
+        "-1",
+        "1",
+        "2",
+        "10",
+    ]
 
 
 def test_a_flat_validation_folder_is_refused(tmp_path):

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from nmax import UserError
@@ -82,3 +84,9 @@ def test_a_column_of_splits(tmp_path):
     (tmp_path / "l.tsv").write_text("id\tlabel\tdata set\n1\t1\tTrain\n2\t2\ttrain\n3\t1\tvalid\n4\t2\ttest\n")
     expected = {"1.png": ("1", "train"), "2.png": ("2", "train"), "3.png": ("1", "val"), "4.png": ("2", "test")}
     assert contents(surveyed("l.tsv")) == expected
+
+
+def test_a_folder_or_zip_whose_only_labels_are_in_a_table(tmp_path):
+    (put(tmp_path / "d", *EXPECTED) / "labels.csv").write_text(CLEAN, encoding="utf-8")
+    for source in ("d", shutil.make_archive("packed", "zip", tmp_path, "d")):
+        assert {path: label for path, (label, _) in contents(surveyed(source)).items()} == EXPECTED

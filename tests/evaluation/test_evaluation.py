@@ -39,7 +39,7 @@ def test_scores_against_scikit_learn():
     for mean in ("macro", "weighted"):
         expected = oracle.precision_recall_fscore_support(labels, guesses, average=mean, zero_division=0)
         assert list(ours[mean].values()) == pytest.approx(expected[:3])
-    each = np.transpose(oracle.precision_recall_fscore_support(labels, guesses, zero_division=0))
+    each = np.transpose(oracle.precision_recall_fscore_support(labels, guesses, average=None, zero_division=0))
     np.testing.assert_allclose([list(row.values()) for row in ours["per_class"].values()], each)
     assert "top5_accuracy" not in metrics.scores(*sampled(20, 2), "ab")
 

@@ -40,8 +40,8 @@ def measured(name, classes, size, channels=3, **options):
         ("inception-v3-yahya", 100, 150, 20_234_180, 973.6),
         ("vgg16-yahya", 10, 96, 50_415_434, 2854),
         ("vgg16-yahya", 100, 150, 65_464_228, 6666),
-        ("xception-yahya", 6, 150, 73_301_550, 1924),
-        ("densenet201-yahya", 6, 150, 49_790_534, 1840),
+        ("xception-yahya", 6, 150, 73_301_550, 1924 + 52.4),
+        ("densenet201-yahya", 6, 150, 49_790_534, 1840 + 31.5),
         ("icnn", 10, 32, 366_090, 10.6),
         ("cnn-a", 10, 32, 364_426, 10.6),
         ("huang", 10, 32, 1_186_346, 52.8),
@@ -172,7 +172,9 @@ def test_a_unit_matches_flax_in_training_and_with_folded_statistics():
     class Stock(nn.Module):
         @nn.compact
         def __call__(self, x, train):
-            return nn.relu(nn.BatchNorm(not train, momentum=0.9, epsilon=1e-3, name="norm0")(nn.Conv(5, (3, 3), name="conv0")(x)))
+            return nn.relu(
+                nn.BatchNorm(not train, momentum=0.9, epsilon=1e-3, name="norm0")(nn.Conv(5, (3, 3), name="conv0")(x))
+            )
 
     plan = models.create("huang", 2).blueprint
     ours = Network(replace(plan, architecture=lambda net, x: net.conv(x, 5, 3), convention=KERAS, min_size=1))

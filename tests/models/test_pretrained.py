@@ -37,7 +37,9 @@ def channels_first_resnet18(t, x):
     def unit(x, conv, norm, stride):
         kernel = t[f"{conv}.weight"]
         x = lax.conv_with_general_padding(x, kernel, (stride, stride), [(kernel.shape[-1] // 2,) * 2] * 2, None, None)
-        scale, bias, mean, var = (t[f"{norm}.{n}"][None, :, None, None] for n in ("weight", "bias", "running_mean", "running_var"))
+        scale, bias, mean, var = (
+            t[f"{norm}.{n}"][None, :, None, None] for n in ("weight", "bias", "running_mean", "running_var")
+        )
         return (x - mean) * lax.rsqrt(var + 1e-5) * scale + bias
 
     x = jax.nn.relu(unit(x, "conv1", "bn1", 2))

@@ -117,7 +117,9 @@ def test_a_damaged_newest_checkpoint_falls_back(capsys):
     nmax.train(tinted(), **flags, out="run")
 
     def damage(folder):
-        file = max(folder.rglob("*"), key=lambda path: path.stat().st_size * (path.is_file() and path.parent.name == "d"))
+        file = max(
+            folder.rglob("*"), key=lambda path: path.stat().st_size * (path.is_file() and path.parent.name == "d")
+        )
         file.write_bytes(bytes(byte ^ 1 for byte in file.read_bytes()))
 
     damage(checkpoints.complete(Path("run/checkpoints"), "state")[0])

@@ -82,7 +82,9 @@ class Plain(nn.Module):
 
 
 def prepared(model, **flags):
-    plan = pipeline.plan(tinted(), {"model": model, "recipe": "paper", "augment": False, "precision": "float32"} | flags)
+    plan = pipeline.plan(
+        tinted(), {"model": model, "recipe": "paper", "augment": False, "precision": "float32"} | flags
+    )
     trainer, (images, labels) = plan.trainer(), tinted(8)
     state = start.state(trainer, start.variables(trainer.scorer, plan.config, plan.data), 0)
     return trainer, state, Batch(images, labels, np.zeros(8, bool), np.float32(1e-3))
@@ -127,6 +129,9 @@ def test_statistics_are_those_of_the_present_weights(model):
         conv = nn.Conv(32, (3, 3)).apply({"params": state.params["conv0"]}, inputs)
         values, layer = nn.max_pool(nn.leaky_relu(conv), (3, 3), (2, 2), "SAME"), "norm1"
     else:
-        values, layer = nn.Conv(6, (3, 3), use_bias=False).apply({"params": state.params["Conv_0"]}, inputs), "BatchNorm_0"
+        values, layer = (
+            nn.Conv(6, (3, 3), use_bias=False).apply({"params": state.params["Conv_0"]}, inputs),
+            "BatchNorm_0",
+        )
     expected = {"mean": values.mean((0, 1, 2)), "var": values.reshape(2, -1, values.shape[-1]).var(1).mean(0)}
     chex.assert_trees_all_close(state.fixed["batch_stats"][layer], expected, atol=1e-5)

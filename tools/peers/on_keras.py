@@ -33,7 +33,9 @@ def apply(keras: Any, step: dict[str, Any], x: Any, *others: Any) -> Any:
             return layers.Reshape(x.shape[1:])(layers.Permute((1, 2, 4, 3))(grouped))
         case "act":
             nmaf = step["name"] == "nmaf"
-            return layers.Activation((lambda x: x * ops.sigmoid(x * (4 / 3))) if nmaf else step["name"].replace("-", "_"))(x)
+            return layers.Activation(
+                (lambda x: x * ops.sigmoid(x * (4 / 3))) if nmaf else step["name"].replace("-", "_")
+            )(x)
         case "add" | "concat":
             return (layers.Add if step["op"] == "add" else layers.Concatenate)()([x, *others])
     return (layers.Flatten if step["op"] == "flatten" else layers.GlobalAveragePooling2D)()(x)

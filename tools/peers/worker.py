@@ -17,7 +17,9 @@ if __name__ == "__main__":
     run, parameters = importlib.import_module(f"on_{framework}").prepare(json.loads(input()), setting)
     run(2)
     version = importlib.metadata.version({"nmax": "jax", "flax": "jax"}.get(framework, framework))
-    print(json.dumps({"parameters": parameters, "start": time.perf_counter() - started, "version": version}), file=answers)
+    print(
+        json.dumps({"parameters": parameters, "start": time.perf_counter() - started, "version": version}), file=answers
+    )
     for line in sys.stdin:
         started = time.perf_counter()
         if not math.isfinite(run(int(line))):
