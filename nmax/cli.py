@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import io
 import os
 import signal
 import sys
@@ -115,6 +116,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 @contextlib.contextmanager
 def clear_errors() -> Iterator[None]:
     """A user's mistake ends the program with status 2 and no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Class names may be in a script that the terminal lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
@@ -133,5 +136,7 @@ def experiment(data: str) -> None:
 def _fail(message: str, status: int) -> NoReturn:
     from nmax.console import printable
 
-    print(f"nmax: {printable(message)}", file=sys.stderr)
+    print(f"nmax: {printable(message)}", file=sys.stderr, flush=True)
+    if status == 2 and "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+        os._exit(status)  # JAX's own exit would wait minutes for the other hosts.
     sys.exit(status)

@@ -1,9 +1,12 @@
 """What nmax shows while it works: bars on a terminal or in a notebook, plain lines in a log."""
 
 import contextlib
+import html
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from pathlib import Path
 
 from rich import box, progress
 from rich.console import Console
@@ -40,6 +43,12 @@ def quiet(silent: bool = True) -> Iterator[None]:
         yield
     finally:
         console.quiet = before
+
+
+def embedded(page: Path) -> str:
+    """HTML that shows a report in a notebook, with its styles kept to itself."""
+    content = html.escape(page.read_text("utf-8"))
+    return f'<div><iframe sandbox srcdoc="{content}" style="width: 100%; height: 800px; border: 0"></iframe></div>'
 
 
 def duration(seconds: float) -> str:

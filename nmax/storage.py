@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import errno
 import hashlib
 import io
 import json
@@ -43,12 +44,18 @@ def stamp(path: str | Path) -> tuple[int, int, int]:
 
 @contextlib.contextmanager
 def locked(path: Path, busy: str | None = None) -> Iterator[None]:
-    """Hold the lock file `path`. If another process has it, wait, or with a `busy` message refuse."""
-    try:
-        held = filelock.FileLock(path).acquire(timeout=-1 if busy is None else 0)
-    except filelock.Timeout:
-        raise UserError(busy) from None
-    with held:
+    """Hold the lock file `path`. If another process has it, wait, or with a `busy` message refuse.
+
+    A drive without locks goes unguarded. A marker file in their place would outlive a machine that vanishes.
+    """
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(filelock.FileLock(path, timeout=-1 if busy is None else 0, fallback_to_soft=False))
+        except filelock.Timeout:
+            raise UserError(busy) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
         yield
 
 

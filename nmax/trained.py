@@ -70,6 +70,9 @@ class Run:
         """The contents of `summary.json`; empty until the run has finished."""
         return self.folder.summary()
 
+    def _repr_html_(self) -> str | None:
+        return console.embedded(self.path / runs.REPORT) if (self.path / runs.REPORT).exists() else None
+
     def lowered(self, lowering: str) -> Scorer:
         return Scorer(assembly.network(self.config, len(self.class_names), self._own, lowering=lowering), self.view)
 

@@ -1,5 +1,6 @@
 """What a source holds, before any image is decoded."""
 
+import functools
 import re
 import unicodedata
 from collections import Counter
@@ -48,9 +49,10 @@ class Listing:
     """Whether the publisher is known to ship broken files, which are then skipped and counted."""
 
 
+@functools.lru_cache(maxsize=1024)
 def split_named(name: str) -> str | None:
     """The split that a folder or cell such as `Training_set` or `seg_test` names."""
-    letters = re.sub(r"[\W_]", "", name.casefold())
+    letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
     for split, names in SPLIT_NAMES.items():
         if re.fullmatch(f"(seg)?({names})(set|data|dataset|images|imgs|split)?", letters):
             return split

@@ -3,14 +3,14 @@
 import csv
 import io
 import itertools
+import locale
 import os
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
-
-import charset_normalizer
 
 from nmax.data.decode import named_like_a_photo
 from nmax.data.folders import find_images
@@ -19,11 +19,14 @@ from nmax.errors import UserError, listed, require
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 SEPARATORS = ",;\t| "
+RARE = ("windows-1250", "windows-1257", "windows-1258", "mac_latin2", "iso8859_10", "cp775", "cp852", "hp_roman8")
+"""A few accented names cannot tell these from Windows's Western encoding, which is far commoner."""
 MAX_BYTES = 1 << 30
 SAMPLE = 300
 """This many rows decide the separator and the column of file names."""
 FILE_HEADING = re.compile(r"(image|img|photo|file)?(s|name|file|filename|path|id)?s?")
 LABEL_HEADING = re.compile(r"(label|class|category|categorie|target|specie|breed|tag)(name)?e?s?")
+SPLIT_HEADING = re.compile(r"(data)?(split|set|subset|partition)")
 NO_LABEL = {"", "n/a", "#n/a", "nan", "null"}
 
 
@@ -81,30 +84,34 @@ def read(table: Path, file_column: str | None, label_column: str | None, image_d
     require(root.is_dir(), f"--image-dir {root} is not a folder.")
     listing = Listing(str(root), "" if root == Path() else str(root), [])
     files = Files(root, listing.ignored)
-    rows, matches = _rows(table, files)
+    rows, matches = _rows(table, files, listing.notes)
 
     likeliest = max(matches, key=matches.__getitem__)
     heading, rows = _heading(rows, likeliest, files)
     named = _column(table, heading, rows, file_column, "--file-column")
     file = _file_column(table, heading, matches) if named is None else named
     others = [column for column in range(max(len(row.cells) for row in rows)) if column != file]
-    values = {column: {row.cell(column) for row in rows} - {""} for column in others}
-    others = [column for column in others if values[column]]
-    splits = [column for column in others if all(split_named(value) in SPLITS for value in values[column])]
+    titled = _headed(heading, others, LABEL_HEADING)
+    others = [column for column in others if column in titled or any(row.cell(column) for row in rows)]
+    # One mistyped split must not make the column pass for something else.
+    splits = [column for column in others if column not in titled and _names_splits(heading, rows, column, others)]
     named = _column(table, heading, rows, label_column, "--label-column")
-    label = (
-        _label_column(table, heading, [column for column in others if column not in splits]) if named is None else named
-    )
+    label = _label_column(table, heading, [c for c in others if c not in splits]) if named is None else named
     split = next((column for column in splits if column != label), None)
 
     _join(listing, table, files, rows, file, label, split)
     return listing
 
 
-def _rows(table: Path, files: Files) -> tuple[list[Row], dict[int, int]]:
+def _rows(table: Path, files: Files, notes: list[str]) -> tuple[list[Row], dict[int, int]]:
     """The rows under the separator that finds the most images, and how many each column finds."""
+    from bs4 import UnicodeDammit
+
     require(table.stat().st_size <= MAX_BYTES, f"{table} is larger than the limit of {MAX_BYTES >> 30} GiB. Split it.")
-    text = str(charset_normalizer.from_bytes(table.read_bytes()).best() or "")
+    decoded = UnicodeDammit(table.read_bytes(), user_encodings=["utf-8", locale.getencoding()], exclude_encodings=RARE)
+    text = decoded.unicode_markup or ""
+    if text and not str(decoded.original_encoding).startswith("utf"):
+        notes.append(f"{table} is read as {decoded.original_encoding}. If names look wrong, save it as CSV UTF-8")
 
     def parse(separator: str) -> Iterator[Row]:
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
@@ -176,6 +183,12 @@ def _file_column(table: Path, heading: Row | None, matches: dict[int, int]) -> i
     return likely[0]
 
 
+def _names_splits(heading: Row | None, rows: list[Row], column: int, candidates: list[int]) -> bool:
+    counts = Counter(row.cell(column) for row in rows if row.cell(column))
+    share = sum(count for value, count in counts.items() if split_named(value) in SPLITS) / counts.total()
+    return share == 1 or (len(candidates) > 1 and share > (0 if _headed(heading, [column], SPLIT_HEADING) else 0.5))
+
+
 def _label_column(table: Path, heading: Row | None, columns: list[int]) -> int:
     require(columns, f"{table} has no column of labels. Add one, or name it with --label-column.")
     titled = [column for column in columns if heading and heading.cell(column)]
@@ -206,15 +219,15 @@ def _join(
     for row in rows:
         name, found = row.cell(file), files.find(row.cell(file))
         where = f"{table}, row {row.line}"
-        if not found and sum(map(bool, row.cells)) == 1 and not named_like_a_photo(name) and " " in "".join(row.cells):
-            listing.notes.append(f"{where} is a remark, not data: {''.join(row.cells)!r}")
+        if not found and not named_like_a_photo(name) and (not row.cell(label) or name.casefold().startswith("total")):
+            listing.notes.append(f"{where} is a remark, not data: {' '.join(row.cells).strip()!r}")
         elif len(found) != 1:
             cause = f"could be {' or '.join(found[:3])} (see --image-dir)" if found else "matches no image"
             listing.problems.append(f"{where}: {name!r} {cause}")
         elif row.cell(label).casefold() in NO_LABEL:
             listing.problems.append(f"{where}: {name!r} has no label")
-        elif split is not None and not row.cell(split):
-            listing.problems.append(f"{where}: {name!r} has no split")
+        elif split is not None and split_named(row.cell(split)) not in SPLITS:
+            listing.problems.append(f"{where}: the split {row.cell(split)!r} is none of {', '.join(SPLITS)}")
         else:
             part = "train" if split is None else str(split_named(row.cell(split)))
             item = Item(found[0], spelling[row.cell(label)], part)
@@ -233,8 +246,8 @@ def _spellings(listing: Listing, labels: list[str]) -> dict[str, str]:
     commonest: dict[str, str] = {}
     spelling = {}
     for label, _ in Counter(labels).most_common():
-        key = re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(label.split()))
-        spelling[label] = commonest.setdefault(key.casefold() if len(key) > 1 else key, label)
+        key = re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(unicodedata.normalize("NFKC", label).split()).rstrip("."))
+        spelling[label] = commonest.setdefault(key.casefold() if len(key) > 1 else key, " ".join(label.split()))
         if spelling[label] != label:
             listing.notes.append(f"The label {label!r} is read as {spelling[label]!r}")
     return spelling

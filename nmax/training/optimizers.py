@@ -15,11 +15,12 @@ from nmax.ops.lowering import product
 
 Params = dict[str, Any]
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-RELATIVE_RATES = {
-    "muon": {"vector": 4e-3 / 0.07, "matrix": 1e-3 / 0.07, "head": 1e-3 / 0.07},
-    "pretrained": {"head": 10.0},
-}
-"""The rates of what Adam trains beside Muon, and of a new head on old weights, as multiples of `--lr`."""
+BESIDE_MUON = {"vector": 4e-3 / 0.07, "matrix": 1e-3 / 0.07, "head": 1e-3 / 0.07}
+"""The rates of what Adam trains beside Muon, as multiples of `--lr`."""
+NEW_HEAD = 10.0
+"""The rate of a new head on pretrained weights, as a multiple of `--lr`."""
+USUAL_WEIGHT = 0.025
+"""A pretrained kernel with this root mean square moves at `--lr`, and others in proportion. timm's span tenfold."""
 
 
 def adam(b1: float = 0.9, b2: float = 0.999, epsilon: float = 1e-7) -> optax.GradientTransformation:
@@ -66,11 +67,15 @@ def role(path: tuple[Any, ...], value: Any) -> str:
 
 
 def build(config: Config, mode: ops.Mode) -> optax.GradientTransformation:
-    rates = RELATIVE_RATES["muon" if config.optimizer == "muon" else "pretrained"]
-    if config.optimizer == "adam" and not config.pretrained:
+    if config.optimizer == "muon":
+        by_role = {name: optax.chain(adam(), optax.scale(rate)) for name, rate in BESIDE_MUON.items()}
+        by_role["kernel"] = muon(mode)
+    elif config.pretrained:
+        by_size = optax.chain(adam(), optax.scale_by_param_block_rms(), optax.scale(1 / USUAL_WEIGHT))
+        head = optax.chain(adam(), optax.scale(NEW_HEAD))
+        by_role = {"kernel": by_size, "matrix": by_size, "vector": adam(), "head": head}
+    else:
         return adam()
-    by_role = {name: optax.chain(adam(), optax.scale(rates.get(name, 1.0))) for name in ("head", "matrix", "vector")}
-    by_role["kernel"] = muon(mode) if config.optimizer == "muon" else adam()
     return optax.multi_transform(by_role, lambda params: traverse_util.path_aware_map(role, params))
 
 

@@ -33,6 +33,7 @@ def read(tmp_path):
         "My photos, 2024\n\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN + "file,label\nc.jpg,chien\nExported by the lab\n",
+        CLEAN + "Total,3\n",
         CLEAN.replace("007.jpg", "007"),
         CLEAN.replace("007.jpg", "7"),
         CLEAN.replace("c.jpg", "C.JPG"),
@@ -47,9 +48,15 @@ def test_the_ways_that_people_save_a_table(read, text):
     assert read(text) == EXPECTED
 
 
+@pytest.mark.parametrize("name", ["Guë Détü-Fiçnäbâ", "肋奔蒂初肋奔蒂初"])
+def test_valid_utf8_is_never_taken_for_something_else(read, name):
+    assert read(CLEAN.replace("chat noir", name))["img/007.jpg"] == name
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_encodings(read, encoding):
     assert read(CLEAN, encoding) == EXPECTED
+    assert read(CLEAN.replace("chat noir", "niño pequeño"), encoding)["img/007.jpg"] == "niño pequeño"
 
 
 @pytest.mark.parametrize(
@@ -61,6 +68,8 @@ def test_encodings(read, encoding):
         (CLEAN + "c.jpg,chat noir\n", "rows 2 and 5"),
         ("file,colour,shape\nc.jpg,a,b\n007.jpg,c,d\n", "'colour', 'shape'. Give --label-column"),
         ("file,label\nx.jpg,a\n", "--image-dir"),
+        ("file,label,weight\nc.jpg,,1\n007.jpg,,2\n", "row 2: 'c.jpg' has no label"),
+        ("file,label,part\nc.jpg,a,train\n007,b,train\nb é,a,tset\n", "row 4: the split 'tset'"),
         ("", "No row"),
     ],
 )

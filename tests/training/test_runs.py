@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import shutil
@@ -13,7 +14,7 @@ import pytest
 import nmax
 from nmax import UserError, runs, storage
 from nmax.training import checkpoints, loop, progress
-from tests.helpers import QUICK, QUICK_FLAGS, Tiny, command, history, picture, python, spawn, table, tinted
+from tests.helpers import ROOT, QUICK, QUICK_FLAGS, Tiny, command, history, picture, python, spawn, table, tinted
 
 TINY = QUICK | {"model": Tiny()}
 
@@ -97,18 +98,8 @@ def test_a_signal_in_mid_epoch_saves_and_the_resume_is_exact(monkeypatch, recipe
 
 
 @pytest.mark.core
-def test_sigkill_changes_nothing(photos):
-    arguments = ["-m", "nmax", "train", photos, *QUICK_FLAGS, "--epochs=12", "--checkpoint-minutes=0", "--out"]
-    process = spawn(*arguments, "run")
-    while process.poll() is None and len(checkpoints.complete(Path("run/checkpoints"), "state")) < 2:
-        time.sleep(0.01)
-    process.kill()
-    process.communicate()
-    assert not Path("run/summary.json").exists()
-    assert "Resuming" in python(*arguments, "run")
-    assert command(*arguments[2:-2], "--out", "unbroken") == 0
-    assert history("run") == history("unbroken")
-    assert table("run/predictions.csv") == table("unbroken/predictions.csv")
+def test_sigkill_changes_nothing():
+    assert "are the same" in python(ROOT / "tools" / "kill_test.py", "--kills=2", "--epochs=8")
 
 
 def test_a_damaged_newest_checkpoint_falls_back(capsys):
@@ -218,3 +209,12 @@ def test_nothing_is_traced_after_the_first_epoch_or_for_another_seed():
 
     assert training_traces(epochs=4) == 2  # The step and the recount.
     assert training_traces(seed=1, lr=0.01) == 0
+
+
+def test_a_drive_without_locks_still_takes_a_run(monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", unsupported)
+    for epochs in (1, 2):
+        assert nmax.train(tinted(), **TINY | {"epochs": epochs}, out="run").summary["epochs"] == epochs
