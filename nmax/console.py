@@ -5,7 +5,6 @@ import html
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-
 from pathlib import Path
 
 from rich import box, progress

@@ -21,14 +21,15 @@ RECIPES: dict[str, Mapping[str, Any]] = {
         "pretrained": True,
         "lr": 5e-4,
         "schedule": "linear",
-        "epochs": 4,
+        "freeze": 0.81,  # All of ResNet-50 but its last stage.
+        "epochs": 3,
         "batch_size": 32,
         "label_smoothing": 0.1,
         "flip": "alternate",
         "min_area": 0.5,
     },
 }
-OWN_MODEL = "resnet18"
+OWN_MODEL = "resnet50"
 """The model for a user's own images."""
 AUGMENTATIONS = ("flip", "shift", "rotation", "zoom", "min_area", "brightness", "train_noise")
 

@@ -58,13 +58,11 @@ class EpochLog:
 
 
 def finish(run: Run, data: Dataset, progress: Progress, augmentation: Augmentation) -> None:
-    """Calibrate on the validation split, score the test split once, and write it all down."""
+    """Score the test split once, and write it all down."""
     config, history, val, test = run.config, progress.history, data.splits["val"], data.splits["test"]
-    val_logits = run.logits(data, val, config.noise, False) if len(val) else None
-    run.temperature = 1.0 if val_logits is None else calibration.fit_temperature(val_logits, data.labels[val])
     logits = run.logits(data, test, config.noise, config.tta) if len(test) else None
     scores = {} if logits is None else metrics.scores(logits, data.labels[test], data.class_names)
-    chances: Any = [] if logits is None else calibration.probabilities(logits, run.temperature)
+    chances: Any = [] if logits is None else calibration.probabilities(logits, progress.temperature)
     rows = [
         (data.path(row), data.class_names[data.labels[row]], data.class_names[chance.argmax()], round(chance.max(), 6))
         for row, chance in sorted(zip(test.tolist(), chances, strict=True), key=lambda pair: pair[0])
@@ -84,7 +82,7 @@ def finish(run: Run, data: Dataset, progress: Progress, augmentation: Augmentati
         "test_accuracy": scores.get("accuracy"),
         "test_accuracy_interval": scores.get("accuracy_interval"),
         "tta": config.tta,
-        "temperature": run.temperature,
+        "temperature": progress.temperature,
         "published": preset and preset.published and {"accuracy": preset.published, "source": preset.source},
         "images_per_second": statistics.median(record["images_per_second"] for record in history[1:] or history),
         "seconds": sum(record["seconds"] for record in history),
@@ -105,7 +103,8 @@ def finish(run: Run, data: Dataset, progress: Progress, augmentation: Augmentati
     if config.report:
         from nmax.reports import run as report
 
-        split, shown = ("test", logits) if len(test) else ("val", val_logits)
+        split = "test" if len(test) else "val"
+        shown = run.logits(data, val, config.noise, False) if len(val) and not len(test) else logits
         evidence = report.Evidence(
             config, summary, history, data, run.scorer, run.variables, augmentation, split, shown
         )

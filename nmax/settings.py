@@ -16,9 +16,10 @@ from nmax.presets import AUGMENTATIONS, BUILT_IN, OWN_MODEL, PRESETS, RECIPES, P
 
 SCRATCH_SIZE = 96
 """A user's photos shrink to this for training from scratch, and grow to at least this for pretrained weights."""
-MIN_STEPS = {"fast": 8, "finetune": 4}
-"""The recipes' batches shrink until an epoch has this many steps."""
-MIN_BATCH = 16
+SMALL_DATA = {"fast": (60_000, 40), "finetune": (7500, 10)}
+"""On few images, a recipe takes enough epochs to see about this many, up to this number of epochs."""
+MIN_STEPS, MIN_BATCH = 16, 16
+"""Its batch also shrinks towards this many steps an epoch, down to this size."""
 
 
 def preset_for(data: str, name: str | None) -> Preset | None:
@@ -51,11 +52,11 @@ def resolve(data: str, flags: Mapping[str, Any], native: int, count: int) -> Con
         values.pop("val_from", None)
     if flags.get("balance"):
         values["monitor"] = "balanced_accuracy"
-    if recipe in MIN_STEPS:
-        images = min(count, flags.get("limit") or count)
-        values["batch_size"] = min(
-            values["batch_size"], max(MIN_BATCH, 2 ** (images // MIN_STEPS[recipe]).bit_length() // 2)
-        )
+    if recipe in SMALL_DATA:
+        seen, most = SMALL_DATA[recipe]
+        values["epochs"] = max(values["epochs"], min(most, seen // max(count, 1)))
+        share = min(count, flags.get("limit", count)) // MIN_STEPS
+        values["batch_size"] = min(values["batch_size"], max(MIN_BATCH, 2 ** share.bit_length() // 2))
 
     if flags.get("pretrained", values.get("pretrained")):
         source = pretrained.source(name)
@@ -63,6 +64,8 @@ def resolve(data: str, flags: Mapping[str, Any], native: int, count: int) -> Con
         usual = registry.entry(name).size
         size = usual if name == "vgg16" else min(usual, max(native, SCRATCH_SIZE))  # VGG16's dense layers fix its size.
         values |= {"size": size, "crop": source.crop, "kernel": source.kernel, "grey": False, "standardise": False}
+        if not has_weights:  # Under another activation, every layer has to adapt.
+            values.pop("freeze", None)
     else:
         values.pop("freeze", None)
         if not preset or recipe == "fast":

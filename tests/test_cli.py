@@ -78,7 +78,7 @@ def test_an_experiment_runs_from_its_command_line():
         ("photos", {}, {"recipe": "finetune", "pretrained": True, "act": "relu", "size": 224, "crop": 0.95}),
         ("photos", {"fit": "pad"}, {"crop": 1}),
         ("photos", {"act": "nmaf"}, {"recipe": "fast", "pretrained": False, "freeze": 0}),
-        ("photos", {"act": "nmaf", "pretrained": True}, {"recipe": "finetune"}),
+        ("photos", {"act": "nmaf", "pretrained": True}, {"recipe": "finetune", "freeze": 0}),
         ("photos", {"pretrained": False}, {"recipe": "fast"}),
         ("photos", {"model": "nmafnet"}, {"recipe": "fast", "act": "nmaf"}),
     ],

@@ -103,21 +103,17 @@ def measure(case: str, names: list[str], peer_python: str, rounds: int, seconds:
 
 def show(case: str, results: list[dict[str, Any]]) -> None:
     console.say(f"\n{case} (model:size:batch). The ratio is each time over the first.")
-    console.table(
-        ["contender", "version", "ms a step", "range", "ratio", "peak GiB", "s to start"],
-        (
-            [
-                CONTENDERS[r["name"]],
-                r["version"],
-                f"{r['ms']:.1f}",
-                f"{r['fastest']:.1f} to {r['slowest']:.1f}",
-                f"{r['ms'] / results[0]['ms']:.2f}",
-                f"{r['gb']:.2f}",
-                f"{r['start']:.0f}",
-            ]
-            for r in results
-        ),
-    )
+    columns = {
+        "contender": "{title}",
+        "version": "{version}",
+        "ms a step": "{ms:.1f}",
+        "range": "{fastest:.1f} to {slowest:.1f}",
+        "ratio": "{ratio:.2f}",
+        "peak GiB": "{gb:.2f}",
+        "s to start": "{start:.0f}",
+    }
+    rows = [r | {"title": CONTENDERS[r["name"]], "ratio": r["ms"] / results[0]["ms"]} for r in results]
+    console.table(list(columns), ([form.format(**row) for form in columns.values()] for row in rows))
 
 
 def main() -> None:

@@ -48,9 +48,8 @@ def main() -> None:
     frozen = [layer.requires_grad_(False) for layer in frozen_layers(model, config["freeze"])]
     head = [torch.nn.init.zeros_(parameter) for parameter in model.get_classifier().parameters()]
     body = [p for p in model.parameters() if p.requires_grad and all(p is not other for other in head)]
-    optimizer = torch.optim.Adam(
-        [{"params": body}, {"params": head, "lr": 10 * config["lr"]}], config["lr"], fused=True
-    )
+    groups = [{"params": [p], "lr": config["lr"] * (p.std().item() / 0.025 if p.ndim > 1 else 1)} for p in body]
+    optimizer = torch.optim.Adam([*groups, {"params": head, "lr": 10 * config["lr"]}], fused=True)
 
     def loader(split: str) -> torch.utils.data.DataLoader:
         options = {"scale": (config["min_area"], 1), "color_jitter": 0, "interpolation": config["kernel"]}

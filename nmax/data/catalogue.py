@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from nmax import storage
+from nmax import console, storage
 from nmax.data.download import offline_tfds
 from nmax.data.listing import SPLITS, Item, Listing, split_named
 from nmax.errors import UserError, first_line, require
@@ -33,6 +33,7 @@ def read(name: str, manual_dir: str | None) -> Listing:
         if not (folder / INDEX).exists():
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
+            console.say(f"Preparing {name} with tfds. This is done once.")
             command = [sys.executable, "-m", __name__, name, str(folder), manual_dir or ""]
             hidden = {"CUDA_VISIBLE_DEVICES": "-1", "JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "3"}
             status = subprocess.run(command, env=os.environ | hidden, check=False).returncode
@@ -49,6 +50,8 @@ def read(name: str, manual_dir: str | None) -> Listing:
 def _write_images(name: str, folder: Path, manual_dir: str) -> None:
     tfds = offline_tfds()
     builder = tfds.builder(name, data_dir=folder / "prepared", file_format="array_record")
+    if sys.stderr.isatty():
+        tfds.enable_progress_bar()
     features = builder.info.features
     images = [key for key in features if isinstance(features[key], tfds.features.Image)]
     labels = [key for key in features if isinstance(features[key], tfds.features.ClassLabel)]

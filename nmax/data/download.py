@@ -1,7 +1,10 @@
 """Verified downloads, through the catalogue and download manager of tfds. TensorFlow is never imported."""
 
+import contextlib
 import os
 import shutil
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,7 @@ def offline_tfds() -> Any:
     from tensorflow_datasets.core import visibility
     from tensorflow_datasets.core.utils import gcs_utils
 
+    tfds.disable_progress_bar()  # Its bars fill a log with control codes.
     gcs_utils._is_gcs_disabled = True
     visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
     return tfds
@@ -47,7 +51,8 @@ def fetch(name: str, file_name: str) -> Path:
             manager = offline_tfds().download.DownloadManager(
                 download_dir=partial, url_infos={url: expected}, force_checksums_validation=True
             )
-            Path(manager.download(url)).replace(archive)
+            with _watched(partial, int(expected.size)):
+                Path(manager.download(url)).replace(archive)
         except Exception as error:  # From tfds, requests or the disk.
             cause = "its checksum is wrong" if "checksum" in str(error) else first_line(error)
             raise UserError(
@@ -56,3 +61,22 @@ def fetch(name: str, file_name: str) -> Path:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
     return archive
+
+
+@contextlib.contextmanager
+def _watched(folder: Path, size: int) -> Iterator[None]:
+    """Show the growth of the file that tfds is writing below `folder`."""
+
+    def watch() -> None:
+        while not done.wait(0.5):
+            arrived = sum(storage.stamp(path)[0] for path in folder.glob("*.tmp.*/*"))
+            show(arrived, f"{arrived >> 20} of {size >> 20} MiB")
+
+    with console.bar("Downloading", size) as show:
+        done, watcher = threading.Event(), threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()

@@ -68,6 +68,7 @@ def noise(curves: Mapping[str, Sequence[tuple[float, float, float, float]]]) -> 
         levels, accuracy, low, high = np.array(points).T
         (line,) = plot.plot(levels, accuracy, marker="o", label=label)
         plot.fill_between(levels, low.clip(0), high.clip(max=1), color=line.get_color(), alpha=0.15, linewidth=0)
+    plot.xaxis.set_major_locator(MaxNLocator(5))
     if len(curves) > 1:
         plot.legend(frameon=False)
     return figure

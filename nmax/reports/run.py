@@ -68,7 +68,7 @@ def _scored(run: Evidence, logits: np.ndarray) -> dict[str, Any]:
         for i, j in np.argwhere(confusion).tolist()
     ]
     bands = [calibration.reliability(p, labels) for p in (calibration.probabilities(logits, 1), chances)]
-    curve, count = _noise_curve(run)
+    curve, count = _noise_curve(run, logits)
     return {
         **scores,
         "cells": cells,
@@ -80,12 +80,16 @@ def _scored(run: Evidence, logits: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _noise_curve(run: Evidence) -> tuple[list[tuple[float, float, float, float]], int]:
+def _noise_curve(run: Evidence, known: np.ndarray) -> tuple[list[tuple[float, float, float, float]], int]:
     data, most = run.data, int(np.clip(NOISE_PIXELS // run.config.size**2, 200, 1000))
-    rows = splits.stratified(run.rows, data.labels, splits.ranks(data.decoded.digests, 0), most)
+    sample = splits.stratified(run.rows, data.labels, splits.ranks(data.decoded.digests, 0), most)
+    rows = run.rows[np.isin(run.rows, sample)]
     feed, points = Feed(data.decoded.pixels, devices.mesh(local=True)), []
     for level in sorted({*NOISE_LEVELS, run.config.noise}):
-        logits = run.scorer.logits(run.variables, feed, rows, data.ids, level)
+        if level == run.config.noise and not run.config.tta:
+            logits = known[np.isin(run.rows, rows)]
+        else:
+            logits = run.scorer.logits(run.variables, feed, rows, data.ids, level)
         accuracy = metrics.headline(logits, data.labels[rows])["accuracy"]
         points.append((level, accuracy, *metrics.interval(accuracy, len(rows))))
     return points, len(rows)

@@ -17,7 +17,7 @@ from nmax.data.dataset import Dataset
 from nmax.data.feed import Feed
 from nmax.data.order import epoch_order, steps_per_epoch
 from nmax.errors import UserError
-from nmax.evaluation import metrics
+from nmax.evaluation import calibration, metrics
 from nmax.training import schedule
 from nmax.training.progress import Keeper, Progress
 from nmax.training.step import Batch, State, Trainer, compiled
@@ -25,7 +25,8 @@ from nmax.training.step import Batch, State, Trainer, compiled
 CALL_SECONDS = 4.0
 """The length that a call of the compiled loop aims at: long enough to pay for itself, short enough to interrupt."""
 CALL_BYTES, CALL_STEPS = 64 << 20, 256
-RECOUNT_IMAGES = (512, 2048)
+RECOUNT_IMAGES, RECOUNT_PIXELS = (512, 2048), 1 << 24
+"""BatchNorm is recounted on a sixteenth of the images, within these bounds, or on fewer if they are large."""
 LONG_RUN_SECONDS = 3600
 
 
@@ -75,6 +76,7 @@ class Loop:
         self.capacity = max(1, min(self.steps, CALL_STEPS, CALL_BYTES // batch_bytes))
         self._advance, self._recount = compiled(trainer)
         self._signals: list[int] = []
+        self._val_logits: np.ndarray | None = None
         self._calls, self._step_seconds = 0, CALL_SECONDS
 
     @property
@@ -148,15 +150,17 @@ class Loop:
         if "batch_stats" in self.state.fixed and self.config.freeze < 1:
             size = self.config.batch_size // self.config.accumulate
             images = min(len(self.rows), int(np.clip(len(self.rows) // 16, *RECOUNT_IMAGES)))
+            images = min(images, max(size, RECOUNT_PIXELS // self.config.size**2))
             rows = np.resize(np.random.default_rng(0).permutation(self.rows), (steps_per_epoch(images, size), size))
-            for seen, batch in enumerate(rows):
-                ids = devices.place(self.data.ids[batch], devices.split(self.trainer.mesh))
-                self.state = self._recount(self.state, self.feed.take(batch), ids, np.float32(seen))
+            ids = devices.place(self.data.ids[rows], devices.split(self.trainer.mesh, 1))
+            self.state = self._recount(self.state, self.feed.take(rows), ids)
         variables, rows = self.state.variables(), self.data.splits["val"]
         self._require_finite(variables, "weights")
         if not len(rows):
             return {"val_loss": None, "val_accuracy": None, "val_balanced_accuracy": None}
-        logits = self.trainer.scorer.logits(variables, self.feed, rows, self.data.ids, self.config.noise)
+        self._val_logits = logits = self.trainer.scorer.logits(
+            variables, self.feed, rows, self.data.ids, self.config.noise
+        )
         self._require_finite(logits, "validation loss")
         return {f"val_{name}": value for name, value in metrics.headline(logits, self.data.labels[rows]).items()}
 
@@ -170,6 +174,9 @@ class Loop:
         if not validated or not progress.best_epoch or merit(record) > merit(progress.history[progress.best_epoch - 1]):
             progress.best_epoch = record["epoch"]
             self.keeper.unsaved_best = jax.tree.map(np.array, self.state.variables())
+            if self._val_logits is not None:
+                labels = self.data.labels[self.data.splits["val"]]
+                progress.temperature = calibration.fit_temperature(self._val_logits, labels)
         # Without validation, the training loss is all that the schedule has to go by.
         progress.plateau = progress.plateau.after(merit(record)[0] if validated else -record["train_loss"], self.config)
         progress.history.append(record)

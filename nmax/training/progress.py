@@ -30,6 +30,8 @@ class Progress:
     seconds: float = 0.0
     """The time that they took."""
     best_epoch: int = 0
+    temperature: float = 1.0
+    """What calibrates the best epoch's weights on the validation split."""
 
 
 class Keeper:
@@ -58,7 +60,8 @@ class Keeper:
             if not self._kept or newest != self._kept[0][0]:
                 checkpoints.save(newest, jax.device_get(state), asdict(progress))
                 self._kept = [(newest, self.best(progress.best_epoch)), *self._kept][:KEPT]
-            checkpoints.remove(set(self.folder.glob("*-*/")) - {path for pair in self._kept for path in pair})
+            ours = {path for kind in ("state", "best") for path in self.folder.glob(f"{kind}-[0-9]*[0-9]")}
+            checkpoints.remove(ours - {path for pair in self._kept for path in pair})
         devices.agree(0)  # No host goes on to read these files before they are written.
         self.unsaved_best, self._saved_at = None, time.monotonic()
         self._save_seconds = self._saved_at - started

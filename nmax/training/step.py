@@ -104,23 +104,27 @@ class Trainer:
         """The first `count` of a stack of batches. XLA maps its scratch memory anew on each call, so calls are long."""
         return lax.fori_loop(0, count, lambda i, state: self.step(state, jax.tree.map(lambda x: x[i], batches)), state)
 
-    def recount(self, state: State, pixels: Array, ids: Array, seen: Array) -> State:
-        """Make BatchNorm's statistics the mean over the `seen` batches before this one, and this one.
+    def recount(self, state: State, pixels: Array, ids: Array) -> State:
+        """Make BatchNorm's statistics the mean over a stack of batches.
 
         A running average lags the weights, badly so in short runs. This count uses the present weights, and the images
         as evaluation sees them, with no augmentation or dropout.
         """
-        inputs = self.scorer.inputs(pixels, ids, jnp.float32(self.config.noise) if self.config.noise else None)
+        noise = jnp.float32(self.config.noise) if self.config.noise else None
 
-        def average(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-            if context.method_name != "__call__":
-                return call(*args, **kwargs)
-            if isinstance(context.module, Norm | nn.BatchNorm):
-                object.__setattr__(context.module, "momentum", seen / (seen + 1))
-            return args[0] if isinstance(context.module, nn.Dropout) else call(*args, **kwargs)
+        def add(seen: Array, statistics: Any) -> Any:
+            def average(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+                if context.method_name != "__call__":
+                    return call(*args, **kwargs)
+                if isinstance(context.module, Norm | nn.BatchNorm):
+                    object.__setattr__(context.module, "momentum", seen / (seen + 1))
+                return args[0] if isinstance(context.module, nn.Dropout) else call(*args, **kwargs)
 
-        with nn.intercept_methods(average):
-            _, statistics = self.forward(state.variables(), inputs, state.key)
+            inputs = self.scorer.inputs(pixels[seen], ids[seen], noise)
+            with nn.intercept_methods(average):
+                return self.forward(state.variables() | {"batch_stats": statistics}, inputs, state.key)[1]
+
+        statistics = lax.fori_loop(0, len(pixels), add, state.fixed["batch_stats"])
         return state._replace(fixed={**state.fixed, "batch_stats": statistics})
 
 

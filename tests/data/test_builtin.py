@@ -3,6 +3,7 @@ import inspect
 import os
 import shutil
 import sys
+import time
 import zipfile
 
 import numpy as np
@@ -70,6 +71,16 @@ def test_a_download_is_verified_and_nothing_partial_is_kept(cifar, server, monke
     (folder / "cifar.tar.gz").unlink()
     assert len(builtin.read("cifar10", None).items) == 120
     assert "tensorflow" not in sys.modules
+
+
+def test_a_download_shows_its_progress_in_plain_lines(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("nmax.console.LOG_SECONDS", 0)
+    (tmp_path / "archive.tmp.1").mkdir()
+    (tmp_path / "archive.tmp.1/part").write_bytes(bytes(1 << 20))
+    with download._watched(tmp_path, 4 << 20):
+        while not (shown := capsys.readouterr().out):
+            time.sleep(0.05)
+    assert shown.splitlines()[0] == "Downloading 25%  1 of 4 MiB"
 
 
 @pytest.mark.core

@@ -76,7 +76,9 @@ def test_another_models_weights_are_refused(tensors):
 
 def test_frozen_layers_keep_their_weights_and_statistics(tensors, photos):
     save_file(tensors, "weights.safetensors")
-    run = nmax.train(photos, pretrained="weights.safetensors", freeze=0.9, size=16, epochs=1, report=False)
+    run = nmax.train(
+        photos, model="resnet18", pretrained="weights.safetensors", freeze=0.9, size=16, epochs=1, report=False
+    )
     assert (run.config.model, run.config.recipe, run.view.mean) == ("resnet18", "finetune", (0.485, 0.456, 0.406))
     before = pretrained.port("resnet18", tensors, cost.shapes(run.scorer.model, 16))
     changed = {

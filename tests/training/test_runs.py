@@ -3,7 +3,6 @@ import json
 import os
 import shutil
 import signal
-import time
 from pathlib import Path
 
 import chex
@@ -14,7 +13,7 @@ import pytest
 import nmax
 from nmax import UserError, runs, storage
 from nmax.training import checkpoints, loop, progress
-from tests.helpers import ROOT, QUICK, QUICK_FLAGS, Tiny, command, history, picture, python, spawn, table, tinted
+from tests.helpers import QUICK, ROOT, Tiny, history, picture, python, table, tinted
 
 TINY = QUICK | {"model": Tiny()}
 

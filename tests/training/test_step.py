@@ -122,9 +122,8 @@ def test_the_state_is_donated():
 @pytest.mark.parametrize("model", [Tiny(), "icnn"])
 def test_statistics_are_those_of_the_present_weights(model):
     trainer, state, batch = prepared(model)
-    halves, ids, inputs = np.split(batch.pixels, 2), np.zeros(4, np.uint32), batch.pixels / 255
-    for seen, pixels in enumerate(halves):
-        state = jax.jit(trainer.recount)(state, pixels, ids, np.float32(seen))
+    inputs = batch.pixels / 255
+    state = jax.jit(trainer.recount)(state, np.stack(np.split(batch.pixels, 2)), np.zeros((2, 4), np.uint32))
     if model == "icnn":
         conv = nn.Conv(32, (3, 3)).apply({"params": state.params["conv0"]}, inputs)
         values, layer = nn.max_pool(nn.leaky_relu(conv), (3, 3), (2, 2), "SAME"), "norm1"
