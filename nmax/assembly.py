@@ -48,7 +48,7 @@ def network(config: Config, classes: int, own: Own, dtype: str = "float32", lowe
         return own.model
     act = own.act or activation.named(config.act, config.alpha, config.gamma)
     frozen = round(config.freeze * len(list(pretrained.source(config.model).names()))) if config.freeze else 0
-    options = settings.model_options(config)
+    options = settings.model_options(config) | {"gentle": config.init == "gentle"}
     return models.create(config.model, classes, act, dtype=dtype, lowering=lowering, frozen=frozen, **options)
 
 

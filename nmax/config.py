@@ -49,6 +49,7 @@ class Config:
     width: float | None = setting(None, "model", "the width scale of ShuffleNet and speednet", "(0, 8]")
     dropout: float | None = setting(None, "model", "the dropout rate of VGG16 and Sarraf's networks", "[0, 1)")
     channel_shuffle: bool = setting(True, "model", "ShuffleNet's channel shuffle")
+    init: Literal["usual", "gentle"] = setting("usual", "model", "gentle initial weights make Adam's first steps safe")
     pretrained: bool | str = setting(False, "model", "start from the hub's weights, or from this safetensors file")
     freeze: float = setting(0.0, "model", "the share of pretrained layers that stay fixed; 1 trains the head", "[0, 1]")
 

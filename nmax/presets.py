@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 RECIPES: dict[str, Mapping[str, Any]] = {
-    "paper": {"flip": "random", "shift": 0.1},
+    "paper": {"init": "gentle", "flip": "random", "shift": 0.1},
     "fast": {
         "optimizer": "muon",
         "lr": 0.07,

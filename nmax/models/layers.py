@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -14,6 +14,9 @@ from nmax.activations import Activation
 from nmax.models.activation import LearnedNMAF
 
 WHITENING = "whitening"
+GENTLE_GAIN = 4.0
+"""In a gentle start, kernels before BatchNorm are this much larger, which changes no output but shrinks each step's
+effect. Residual branches and the head start at zero."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Convention:
     epsilon: float = 1e-5
     conv_init: Initializer = nn.initializers.variance_scaling(2.0, "fan_out", "uniform")
     dense_init: Initializer = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+    gentle: bool = False
+    """Start so that Adam's first steps do not wreck a deep network: see `GENTLE_GAIN`."""
 
 
 TORCH = Convention()
@@ -46,6 +51,7 @@ class Norm(nn.Module):
     convention: Convention
     momentum: float = 0.9
     """The old statistic's weight in the running average. Keras's 0.99 leaves short runs far behind."""
+    first_scale: float = 1.0
 
     @nn.compact
     def __call__(self, channels: int, x: Array | None, bias: Array | None) -> tuple[Array, Array]:
@@ -62,7 +68,7 @@ class Norm(nn.Module):
                 stored_var.value = self.momentum * stored_var.value + (1 - self.momentum) * var
         gain = lax.rsqrt(var + self.convention.epsilon)
         if self.convention.scale:
-            gain *= self.param("scale", nn.initializers.ones, (channels,), jnp.float32)
+            gain *= self.param("scale", nn.initializers.constant(self.first_scale), (channels,), jnp.float32)
         return gain, self.param("bias", nn.initializers.zeros, (channels,), jnp.float32) - mean * gain
 
 
@@ -110,14 +116,17 @@ class Layers:
         """Convolution, `pool` (which must be linear), BatchNorm, the sum with `residual`, and the activation."""
         index = self._next("conv")
         shape = (*((size, size) if isinstance(size, int) else size), x.shape[-1] // groups, features)
-        kernel, offset = Weights(name=f"conv{index}")(self.convention.conv_init, shape, self.convention.bias)
+        gentle, draw = norm and self.convention.gentle, self.convention.conv_init
+        initializer: Any = (lambda *arguments: GENTLE_GAIN * draw(*arguments)) if gentle else draw
+        kernel, offset = Weights(name=f"conv{index}")(initializer, shape, self.convention.bias)
+        normalise = Norm(self.convention, first_scale=float(not gentle or residual is None), name=f"norm{index}")
         gain = None
         if norm and not self._counts(index):  # Stored statistics fold into the kernel.
-            folded, offset = Norm(self.convention, name=f"norm{index}")(features, None, offset)
+            folded, offset = normalise(features, None, offset)
             kernel = kernel * folded[None, None, None]
         x = pool(ops.conv(x, kernel, stride, padding, groups, self.mode))
         if norm and self._counts(index):
-            gain, offset = Norm(self.convention, name=f"norm{index}")(features, x, offset)
+            gain, offset = normalise(features, x, offset)
         return ops.scale_and_activate(x, gain, offset, self._site(act), residual)
 
     def norm(self, x: Array, *, act: bool = False) -> Array:
@@ -172,7 +181,8 @@ class Layers:
         return self.head(self.norm(self.dense(self.feature_map(x), 1024)))
 
     def _linear(self, name: str, x: Array, features: int, bias: bool, mode: ops.Mode) -> Array:
-        kernel, offset = Weights(name=name)(self.convention.dense_init, (x.shape[-1], features), bias)
+        initializer = nn.initializers.zeros if name == "head" and self.convention.gentle else self.convention.dense_init
+        kernel, offset = Weights(name=name)(initializer, (x.shape[-1], features), bias)
         x = ops.dense(x, kernel, mode)
         return x if offset is None else x + offset[None]
 

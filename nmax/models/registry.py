@@ -82,6 +82,7 @@ def create(
     dtype: DTypeLike = jnp.float32,
     lowering: str = "auto",
     frozen: int = 0,
+    gentle: bool = False,
     **options: Any,
 ) -> Network:
     """The model called `name`, as a Linen module.
@@ -91,6 +92,7 @@ def create(
         dtype: The type of the operands of products, float32 or bfloat16. Weights and statistics are float32.
         lowering: `auto`, or `plain` for stock operations, which forward-mode derivatives need.
         frozen: How many of the first layers use their stored statistics in training too.
+        gentle: Start with larger kernels before BatchNorm, and with residual branches and the head at zero.
         options: The architecture's own, such as `width`, `channel_shuffle` or `dropout`.
     """
     found = entry(name)
@@ -102,7 +104,7 @@ def create(
         name,
         found.architecture,
         tuple({**found.options, **options}.items()),
-        found.convention,
+        replace(found.convention, gentle=gentle),
         found.min_size,
         num_classes,
         activation.named(act) if isinstance(act, str) else act,

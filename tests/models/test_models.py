@@ -195,3 +195,12 @@ def test_the_shuffle_mixes_groups_and_changes_no_count():
 @pytest.mark.parametrize("name", ["shufflenet-g3", "shufflenet-g8", "speednet"])
 def test_the_width_scales_the_cost(name):
     assert 0.2 < measured(name, 10, 64, width=0.5)[2] / measured(name, 10, 64)[2] < 0.4
+
+
+def test_a_gentle_start():
+    images = jax.ShapeDtypeStruct((1, 8, 8, 3), jnp.float32)
+    networks = [models.create("resnet18", 3, gentle=gentle, depths=(1, 1, 1, 1)) for gentle in (False, True)]
+    usual, gentle = (model.lazy_init(jax.random.key(0), images)["params"] for model in networks)
+    np.testing.assert_allclose(gentle["conv1"]["kernel"], 4 * usual["conv1"]["kernel"])
+    silent = {name for name, layer in gentle.items() if not np.any(layer.get("scale", layer.get("kernel")))}
+    assert silent == {"norm2", "norm5", "norm8", "norm11", "head"}
