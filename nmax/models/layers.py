@@ -16,7 +16,7 @@ from nmax.models.activation import LearnedNMAF
 WHITENING = "whitening"
 GENTLE_GAIN = 4.0
 """In a gentle start, kernels before BatchNorm are this much larger, which changes no output but shrinks each step's
-effect. Residual branches and the head start at zero."""
+effect. Residual branches and the head start at zero. A network without BatchNorm is left as it is."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,8 @@ class Layers:
     mode: ops.Mode
     train: bool
     frozen: int = 0
-    used: list[str] = field(default_factory=list)
+    used: list[bool] = field(default_factory=list)
+    """For each layer so far, whether it has BatchNorm."""
 
     def styled(self, **changes: object) -> Self:
         """The same network, continued under a changed convention."""
@@ -114,7 +115,7 @@ class Layers:
         pool: Callable[[Array], Array] = lambda x: x,
     ) -> Array:
         """Convolution, `pool` (which must be linear), BatchNorm, the sum with `residual`, and the activation."""
-        index = self._next("conv")
+        index = self._next(norm)
         shape = (*((size, size) if isinstance(size, int) else size), x.shape[-1] // groups, features)
         gentle, draw = norm and self.convention.gentle, self.convention.conv_init
         initializer: Any = (lambda *arguments: GENTLE_GAIN * draw(*arguments)) if gentle else draw
@@ -130,13 +131,13 @@ class Layers:
         return ops.scale_and_activate(x, gain, offset, self._site(act), residual)
 
     def norm(self, x: Array, *, act: bool = False) -> Array:
-        index = self._next("norm")
+        index = self._next(True)
         gain, offset = Norm(self.convention, name=f"norm{index}")(x.shape[-1], x if self._counts(index) else None, None)
         return ops.scale_and_activate(x, gain, offset, self._site(act))
 
     def dense(self, x: Array, features: int) -> Array:
         """A dense layer on the flattened input, and the activation."""
-        x = self._linear(f"dense{self._next('dense')}", flatten(x), features, True, self.mode)
+        x = self._linear(f"dense{self._next(False)}", flatten(x), features, True, self.mode)
         return self.act(x)
 
     def head(self, x: Array, *, bias: bool = True) -> Array:
@@ -181,13 +182,14 @@ class Layers:
         return self.head(self.norm(self.dense(self.feature_map(x), 1024)))
 
     def _linear(self, name: str, x: Array, features: int, bias: bool, mode: ops.Mode) -> Array:
-        initializer = nn.initializers.zeros if name == "head" and self.convention.gentle else self.convention.dense_init
+        silent = name == "head" and self.convention.gentle and any(self.used)
+        initializer = nn.initializers.zeros if silent else self.convention.dense_init
         kernel, offset = Weights(name=name)(initializer, (x.shape[-1], features), bias)
         x = ops.dense(x, kernel, mode)
         return x if offset is None else x + offset[None]
 
-    def _next(self, kind: str) -> int:
-        self.used.append(kind)
+    def _next(self, norm: bool) -> int:
+        self.used.append(norm)
         return len(self.used) - 1
 
     def _counts(self, index: int) -> bool:
