@@ -118,7 +118,8 @@ def test_every_models_step_lowers_for_accelerators(name):
     assert "callback" not in text
     # The CPU's forms would show as products of patches, with no convolution.
     assert any("convolution" in line for line in products)
-    assert sum("dot_general" in line for line in products) <= 12
+    dense = sum(name.startswith("dense") for name in state.params)
+    assert sum("dot_general" in line for line in products) <= 10 + 6 * dense  # Resampling, the head and dense layers.
 
 
 @pytest.mark.core

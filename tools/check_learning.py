@@ -23,7 +23,7 @@ def losses(data: str, model: str) -> list[float]:
         "recipe": "paper",
         "limit": 64,
         "batch_size": 16,
-        "lr": 1e-4,
+        "lr": 3e-4,
         "augment": False,
     }
     with tempfile.TemporaryDirectory() as folder, console.quiet():

@@ -127,14 +127,14 @@ def test_speednets_size():
 def test_every_model(name):
     size = models.MODELS[name].min_size
     model = models.create(name, 7, jnp.arctan)
-    images, variables = np.random.default_rng(0).random((2, size, size, 3), np.float32), random_variables(model, size)
+    images, variables = np.random.default_rng(0).random((8, size, size, 3), np.float32), random_variables(model, size)
 
     # The activation is the only nonlinear function between the layers, apart from pooling.
     program = jax.make_jaxpr(models.create(name, 7, jnp.arctan, lowering="plain").apply)(variables, images)
     primitives = {equation.primitive.name for equation in cost.equations(program.jaxpr)}
     assert "atan" in primitives
     assert not primitives & NONLINEAR
-    assert program.out_avals[0].shape == (2, 7)
+    assert program.out_avals[0].shape == (8, 7)
 
     def loss(params, rest, images):
         keys = {"dropout": jax.random.key(0)}
