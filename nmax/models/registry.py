@@ -51,7 +51,8 @@ MODELS: dict[str, Entry] = {
     "xception": Entry(xception.xception, KERAS_UNBIASED, 299, 8),
     "densenet201": Entry(densenet.densenet201, TORCH, 224, 29),
     "resnet50-yahya": Entry(resnet.resnet50_yahya, KERAS, 96, 37),
-    "vgg16-yahya": Entry(vgg.vgg16, KERAS, 96, 32),
+    # From Glorot's kernels, thirteen convolutions without BatchNorm do not start to learn.
+    "vgg16-yahya": Entry(vgg.vgg16, replace(KERAS, conv_init=nn.initializers.he_uniform()), 96, 32),
     "inception-v3-yahya": Entry(inception.inception_v3, replace(KERAS, scale=False), 96, 75, YAHYA_INCEPTION),
     "xception-yahya": Entry(xception.xception, KERAS_UNBIASED, 150, 8, {"wide_head": True}),
     "densenet201-yahya": Entry(densenet.densenet201, KERAS_UNBIASED, 150, 29, {"wide_head": True}),
