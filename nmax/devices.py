@@ -14,6 +14,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from nmax import storage
 from nmax.errors import UserError, first_line
+from nmax.ops import onednn
 
 CPU_INFO = Path("/proc/cpuinfo")
 
@@ -73,10 +74,18 @@ def precision(setting: str) -> str:
 
 
 def jit(function: Callable[..., Any], over: Mesh, **options: Any) -> Callable[..., Any]:
-    """`jax.jit`, with the results on every device. XLA leaves half of a 512-bit vector unit idle unless it is asked."""
-    wide = jax.default_backend() == "cpu" and "avx512f" in cpu_features()
-    compiler = {"xla_cpu_prefer_vector_width": 512} if wide else None
-    return jax.jit(function, out_shardings=replicated(over), compiler_options=compiler, **options)
+    """`jax.jit`, with the results on every device. A CPU gets oneDNN and 512-bit vectors, which XLA leaves unused."""
+    cpu = jax.default_backend() == "cpu"
+    direct = cpu and onednn.available()
+    compiler = {"xla_cpu_prefer_vector_width": 512} if cpu and "avx512f" in cpu_features() else {}
+
+    @functools.wraps(function)
+    def traced(*arguments: Any) -> Any:
+        with onednn.enabled(direct):
+            return function(*arguments)
+
+    compiler |= onednn.OPTIONS if direct else {}
+    return jax.jit(traced, out_shardings=replicated(over), compiler_options=compiler, **options)
 
 
 def spare_memory() -> int:

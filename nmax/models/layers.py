@@ -12,6 +12,7 @@ from jax.nn.initializers import Initializer
 from nmax import ops
 from nmax.activations import Activation
 from nmax.models.activation import LearnedNMAF
+from nmax.ops.lowering import widen
 
 WHITENING = "whitening"
 GENTLE_GAIN = 4.0
@@ -49,6 +50,7 @@ class Norm(nn.Module):
     """BatchNorm, as the gain and offset that normalise `x + bias` when applied to `x`."""
 
     convention: Convention
+    mode: ops.Mode
     momentum: float = 0.9
     """The old statistic's weight in the running average. Keras's 0.99 leaves short runs far behind."""
     first_scale: float = 1.0
@@ -62,7 +64,7 @@ class Norm(nn.Module):
         if x is None:
             mean, var = stored_mean.value - shift, stored_var.value
         else:
-            mean, var = ops.moments(x)  # The bias would cancel, so only the record includes it.
+            mean, var = ops.moments(x, self.mode)  # The bias would cancel, so only the record includes it.
             if not self.is_initializing():
                 stored_mean.value = self.momentum * stored_mean.value + (1 - self.momentum) * (mean + shift)
                 stored_var.value = self.momentum * stored_var.value + (1 - self.momentum) * var
@@ -120,20 +122,24 @@ class Layers:
         gentle, draw = norm and self.convention.gentle, self.convention.conv_init
         initializer: Any = (lambda *arguments: GENTLE_GAIN * draw(*arguments)) if gentle else draw
         kernel, offset = Weights(name=f"conv{index}")(initializer, shape, self.convention.bias)
-        normalise = Norm(self.convention, first_scale=float(not gentle or residual is None), name=f"norm{index}")
+        normalise = Norm(
+            self.convention, self.mode, first_scale=float(not gentle or residual is None), name=f"norm{index}"
+        )
         gain = None
         if norm and not self._counts(index):  # Stored statistics fold into the kernel.
             folded, offset = normalise(features, None, offset)
             kernel = kernel * folded[None, None, None]
-        x = pool(ops.conv(x, kernel, stride, padding, groups, self.mode))
+        x = widen(pool(ops.conv(x, kernel, stride, padding, groups, self.mode)))
         if norm and self._counts(index):
             gain, offset = normalise(features, x, offset)
-        return ops.scale_and_activate(x, gain, offset, self._site(act), residual)
+        return ops.scale_and_activate(x, gain, offset, self._site(act), residual, self.mode)
 
     def norm(self, x: Array, *, act: bool = False) -> Array:
-        index = self._next(True)
-        gain, offset = Norm(self.convention, name=f"norm{index}")(x.shape[-1], x if self._counts(index) else None, None)
-        return ops.scale_and_activate(x, gain, offset, self._site(act))
+        index, x = self._next(True), widen(x)
+        gain, offset = Norm(self.convention, self.mode, name=f"norm{index}")(
+            x.shape[-1], x if self._counts(index) else None, None
+        )
+        return ops.scale_and_activate(x, gain, offset, self._site(act), mode=self.mode)
 
     def dense(self, x: Array, features: int) -> Array:
         """A dense layer on the flattened input, and the activation."""
@@ -145,7 +151,7 @@ class Layers:
         return self._linear("head", flatten(x), self.num_classes, bias, ops.Mode(lowering="plain"))
 
     def act(self, x: Array) -> Array:
-        return ops.scale_and_activate(x, None, None, self._site(True))
+        return ops.scale_and_activate(x, None, None, self._site(True), mode=self.mode)
 
     def max_pool(self, x: Array, size: ops.Size, stride: int, padding: ops.Padding = "VALID") -> Array:
         return ops.max_pool(x, size, stride, padding, self.mode)
@@ -160,22 +166,21 @@ class Layers:
         return jnp.concatenate(branches, axis=-1)
 
     def shuffle(self, x: Array, groups: int) -> Array:
-        """Deal the channels out, so that each group gets some from every group."""
-        return x.reshape(*x.shape[:3], groups, -1).swapaxes(3, 4).reshape(x.shape)
+        return ops.shuffle(x, groups, self.mode)
 
     def whiten(self, x: Array) -> Array:
         """A 2x2 convolution whose kernel is set from the data and never trained, and the activation."""
         shape = (2, 2, x.shape[-1], 8 * x.shape[-1])
         kernel, bias = Weights(name=WHITENING)(nn.initializers.lecun_uniform(), shape, True)
         x = ops.conv(x, lax.stop_gradient(kernel), 1, "VALID", 1, self.mode)
-        return ops.scale_and_activate(x, None, bias, self._site(True))
+        return ops.scale_and_activate(x, None, bias, self._site(True), mode=self.mode)
 
     def feature_map(self, x: Array) -> Array:
         return FeatureMap()(x)
 
     def pooled_head(self, x: Array) -> Array:
         """The usual end of a network: the mean over its last map, then the logits."""
-        return self.head(self.feature_map(x).mean((1, 2)))
+        return self.head(widen(self.feature_map(x)).mean((1, 2)))
 
     def wide_head(self, x: Array) -> Array:
         """The end that Yahya et al. give two baselines: 1,024 units on the whole last map, BatchNorm, the logits."""

@@ -1,4 +1,4 @@
-"""Convolutions and dense layers."""
+"""Convolutions, dense layers and the channel shuffle."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from nmax.ops import depthwise, patches
-from nmax.ops.lowering import Mode, lower, precision, product, widen
+from nmax.ops.lowering import Mode, lower, precision, product
 from nmax.ops.windows import Padding, Window
 
 
@@ -23,15 +23,13 @@ def conv(
 
     def stock(x: Array, kernel: Array) -> Array:
         layout = ("NHWC", "HWIO", "NHWC")
-        return widen(
-            lax.conv_general_dilated(
-                x, kernel, window.strides, window.pads, None, None, layout, groups, precision=precision(x)
-            )
+        return lax.conv_general_dilated(
+            x, kernel, window.strides, window.pads, None, None, layout, groups, precision=precision(x)
         )
 
     if groups == x.shape[-1] == kernel.shape[-1]:
         cpu, gradients = partial(depthwise.convolve, window), partial(depthwise.gradients, window)
-        return lower(Mode(lowering=mode.lowering), stock, cpu, gradients, x, kernel)  # It has no products to speed up.
+        return lower(mode, stock, cpu, gradients, x, kernel)
     cpu, gradients = partial(patches.convolve, window, groups), partial(patches.gradients, window, groups)
     return lower(mode, stock, cpu, gradients, x, kernel)
 
@@ -40,7 +38,18 @@ def dense(x: Array, kernel: Array, mode: Mode = Mode()) -> Array:
     """Multiply rows of features by a matrix."""
 
     def gradients(gradient: Array, x: Array, kernel: Array) -> tuple[Array, Array]:
-        gradient = jnp.asarray(gradient, x.dtype)
         return product(gradient, kernel, (1, 1)), product(x, gradient, (0, 0))
 
     return lower(mode, product, product, gradients, x, kernel)
+
+
+def shuffle(x: Array, groups: int, mode: Mode = Mode()) -> Array:
+    """Deal the channels out, so that each group gets some from every group. A CPU does that fastest as a product."""
+
+    def stock(x: Array) -> Array:
+        return x.reshape(*x.shape[:-1], groups, -1).swapaxes(-2, -1).reshape(x.shape)
+
+    def permute(axis: int, x: Array) -> Array:
+        return product(lax.collapse(x, 0, -1), stock(jnp.eye(x.shape[-1], dtype=x.dtype)), (1, axis)).reshape(x.shape)
+
+    return lower(mode, stock, partial(permute, 0), lambda gradient, _: (permute(1, gradient),), x)

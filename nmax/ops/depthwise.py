@@ -6,11 +6,12 @@ import operator
 import jax.numpy as jnp
 from jax import Array, lax
 
+from nmax.ops.lowering import widen
 from nmax.ops.windows import Window
 
 
 def convolve(window: Window, x: Array, kernel: Array) -> Array:
-    terms = (tap * weight for tap, weight in zip(window.taps(x), _weights(kernel), strict=True))
+    terms = (widen(tap) * weight for tap, weight in zip(window.taps(x), _weights(kernel), strict=True))
     return functools.reduce(operator.add, terms)
 
 
@@ -18,14 +19,14 @@ def gradients(window: Window, gradient: Array, x: Array, kernel: Array) -> tuple
     if window.strides == (1, 1):
         dx = convolve(Window(window.rows.reversed(), window.columns.reversed()), gradient, kernel[::-1, ::-1])
     else:
-        dx = window.spread([gradient * weight for weight in _weights(kernel)])
+        dx = window.spread([widen(gradient) * weight for weight in _weights(kernel)], x.dtype)
 
     # XLA would hold every tap's products for the whole batch. A few images at a time, they stay in the cache.
     def add(sums: list[Array], part: list[Array]) -> tuple[list[Array], None]:
-        return [total + tap * part[1] for total, tap in zip(sums, window.taps(part[0]), strict=True)], None
+        return [total + widen(tap) * part[1] for total, tap in zip(sums, window.taps(part[0]), strict=True)], None
 
     parts = [maps.reshape(-1, 2 - len(x) % 2, *maps.shape[1:]) for maps in (x, gradient)]
-    sums, _ = lax.scan(add, [jnp.zeros_like(parts[1][0])] * window.area, parts)
+    sums, _ = lax.scan(add, [jnp.zeros_like(widen(parts[1][0]))] * window.area, parts)
     return dx, jnp.stack([total.sum((0, 1, 2)) for total in sums]).reshape(kernel.shape)
 
 

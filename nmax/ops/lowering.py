@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from nmax.errors import unknown
+from nmax.ops import onednn
 
 LOWERINGS = ("auto", "plain")
 
@@ -17,8 +19,8 @@ LOWERINGS = ("auto", "plain")
 class Mode:
     """How operations are computed.
 
-    `dtype` is the type of the operands of products. The lowering `auto` suits the platform that the program is
-    compiled for; `plain` gives stock operations everywhere, which forward-mode derivatives need.
+    `dtype` is the type of maps and of the operands of products. The lowering `auto` suits the platform that the
+    program is compiled for; `plain` gives stock operations everywhere, which forward-mode derivatives need.
     """
 
     dtype: DTypeLike = jnp.float32
@@ -45,7 +47,9 @@ def precision(x: Array) -> lax.Precision:
 def product(a: Array, b: Array, axes: tuple[int, int] = (1, 0)) -> Array:
     """The product of two matrices over `axes`, accumulated in float32 at least."""
     dimensions = (((axes[0],), (axes[1],)), ((), ()))
-    return lax.dot_general(a, b, dimensions, precision(a), jnp.promote_types(a.dtype, jnp.float32))
+    # Beside oneDNN, XLA would meet a request for a float32 result by widening the operands.
+    result = a.dtype if onednn.enabled.value else jnp.promote_types(a.dtype, jnp.float32)
+    return lax.dot_general(a, b, dimensions, precision(a), result)
 
 
 def lower(
@@ -58,22 +62,36 @@ def lower(
     """Apply `stock` to `inputs`, or on a CPU the same operation as `cpu` and `cpu_gradients(gradient, *inputs)`.
 
     The platform is read when the program is lowered, so a program exported for another device gets that device's form.
-    Only the operands are kept for the backward pass.
+    Only the operands are kept for the backward pass, and the result has their type.
     """
-    inputs = tuple(x.astype(jnp.result_type(*inputs, jnp.float32)) for x in inputs)
+    dtype, types = mode.operand(jnp.zeros((), jnp.result_type(*inputs))).dtype, tuple(x.dtype for x in inputs)
+    stock = _giving(dtype, stock)
     if mode.lowering == "plain":
-        return stock(*map(mode.operand, inputs))
+        return stock(*(x.astype(dtype) for x in inputs))
 
     def stock_gradients(gradient: Array, *operands: Array) -> tuple[Array, ...]:
-        return tuple(map(widen, jax.vjp(stock, *operands)[1](gradient)))
+        return jax.vjp(stock, *operands)[1](gradient)
 
     def forward(*inputs: Array) -> tuple[Array, tuple[Array, ...]]:
-        operands = tuple(map(mode.operand, inputs))
-        return lax.platform_dependent(*operands, cpu=cpu, default=stock), operands
+        operands = tuple(x.astype(dtype) for x in inputs)
+        return apart(lax.platform_dependent(*operands, cpu=_giving(dtype, cpu), default=stock)), operands
 
     def backward(operands: tuple[Array, ...], gradient: Array) -> tuple[Array, ...]:
-        return lax.platform_dependent(gradient, *operands, cpu=cpu_gradients, default=stock_gradients)
+        forms = {"cpu": _giving(types, cpu_gradients), "default": _giving(types, stock_gradients)}
+        return tuple(map(apart, lax.platform_dependent(gradient, *operands, **forms)))
 
     operation = jax.custom_vjp(lambda *inputs: forward(*inputs)[0])
     operation.defvjp(forward, backward)
     return operation(*inputs)
+
+
+def apart(tree: Any) -> Any:
+    """On a CPU, make these arrays the end of one pass and the start of another.
+
+    Left alone, XLA repeats a pooling inside each of its readers, and widens a map once, in memory, for all of them.
+    """
+    return lax.platform_dependent(tree, cpu=lax.optimization_barrier, default=lambda tree: tree)
+
+
+def _giving(types: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arguments: jax.tree.map(lambda x, dtype: x.astype(dtype), function(*arguments), types)

@@ -1,31 +1,84 @@
-"""Batch normalisation with its activation, in two passes over the map each way."""
+"""Batch normalisation with its activation, in two passes over the map each way.
 
+The arithmetic is in float32 at least. Each pass reads and writes maps in the operands' type.
+"""
+
+import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from nmax.ops.lowering import Mode, apart, widen
 
-def moments(x: Array) -> tuple[Array, Array]:
+
+def moments(x: Array, mode: Mode = Mode()) -> tuple[Array, Array]:
     """Each channel's mean and biased variance. Rounding never makes the variance negative."""
-    rows = x.reshape(-1, x.shape[-1])
-    mean = rows.mean(0)
-    return mean, jnp.maximum((rows * rows).mean(0) - mean * mean, 0)
+    sums = _sums(x, mode) if mode.lowering == "plain" else _sums_by_rule(x, mode)
+    mean, square = (total / math.prod(x.shape[:-1]) for total in sums)
+    return mean, jnp.maximum(square - mean * mean, 0)
 
 
 def scale_and_activate(
-    x: Array, gain: Array | None, offset: Array | None, act: Callable[[Array], Array], residual: Array | None = None
+    x: Array,
+    gain: Array | None,
+    offset: Array | None,
+    act: Callable[[Array], Array],
+    residual: Array | None = None,
+    mode: Mode = Mode(),
 ) -> Array:
     """`act(x * gain + offset + residual)`, with a gain and an offset for each channel.
 
     The backward pass recomputes this from `x`, which is faster than storing its steps and works for any activation.
     """
+    if mode.lowering == "plain":
+        return mode.operand(act(_scaled(x, gain, offset, residual)))
+    pure, learned = jax.closure_convert(act, widen(x))
+    return _by_rule(pure, mode, widen(x), gain, offset, residual, learned)
 
-    @jax.checkpoint
-    def apply(x: Array, gain: Array | None, offset: Array | None, residual: Array | None) -> Array:
-        x = x if gain is None else x * jnp.broadcast_to(gain, x.shape)
-        x = x if offset is None else x + jnp.broadcast_to(offset, x.shape)
-        return act(x if residual is None else x + residual)
 
-    return apply(x, gain, offset, residual)
+def _sums(x: Array, mode: Mode) -> tuple[Array, Array]:
+    x = mode.operand(x)
+    return _total(x), _total(x, x)
+
+
+def _sums_backward(mode: Mode, x: Array, gradients: tuple[Array, Array]) -> tuple[Array]:
+    return (_scaled(x, 2 * gradients[1], gradients[0]),)
+
+
+_sums_by_rule = jax.custom_vjp(_sums, nondiff_argnums=(1,))
+_sums_by_rule.defvjp(lambda x, mode: (_sums(x, mode), mode.operand(x)), _sums_backward)
+
+
+def _forward(
+    act: Callable[..., Array], mode: Mode, x: Array, gain: Any, offset: Any, residual: Any, learned: list[Array]
+) -> tuple[Array, Any]:
+    x = mode.operand(x)
+    return apart(mode.operand(act(_scaled(x, gain, offset, residual), *learned))), (x, gain, offset, residual, learned)
+
+
+def _backward(act: Callable[..., Array], mode: Mode, saved: Any, gradient: Array) -> tuple[Any, ...]:
+    x, gain, offset, residual, learned = saved
+    inner, *dlearned = jax.vjp(act, _scaled(*apart(saved[:4])), *learned)[1](widen(gradient))
+    inner = apart(mode.operand(inner))
+    dgain, doffset = None if gain is None else _total(inner, x), None if offset is None else _total(inner)
+    return _scaled(inner, gain), dgain, doffset, None if residual is None else inner.astype(residual.dtype), dlearned
+
+
+_by_rule = jax.custom_vjp(lambda *arguments: _forward(*arguments)[0], nondiff_argnums=(0, 1))
+_by_rule.defvjp(_forward, _backward)
+
+
+def _scaled(x: Array, gain: Array | None, offset: Array | None = None, residual: Array | None = None) -> Array:
+    x = widen(x)
+    x = x if gain is None else x * jnp.broadcast_to(gain, x.shape)
+    x = x if offset is None else x + jnp.broadcast_to(offset, x.shape)
+    return x if residual is None else x + residual
+
+
+def _total(*factors: Array) -> Array:
+    """Each channel's sum of the product of `factors`."""
+    first, *others = map(widen, apart(factors))
+    return math.prod(others, start=first).sum(tuple(range(first.ndim - 1)))

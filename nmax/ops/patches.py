@@ -1,4 +1,4 @@
-"""Convolution on the CPU, as matrix products over gathered patches.
+"""Convolution on the CPU, as matrix products over gathered patches where oneDNN does not take it.
 
 XLA's own CPU convolution ignores bfloat16 hardware, and is many times slower on small maps, with groups, for kernel
 gradients and inside loops.
@@ -12,59 +12,66 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nmax.ops.lowering import product
+from nmax.ops import onednn
+from nmax.ops.lowering import product, widen
 from nmax.ops.windows import Axis, Window
 
 WHOLE_BYTES = 24 << 20
 """Patches larger than this are gathered a few images at a time, which caps scratch memory."""
 CHUNK_BYTES = 6 << 20
 """The size of such a part: small enough to be in the cache still when the product reads it."""
-SLICES = 8
 
 
 def convolve(window: Window, groups: int, x: Array, kernel: Array) -> Array:
-    matrix = _rows(_ungroup(kernel, groups))
+    kernel = _ungroup(kernel, groups)
+    if onednn.enabled.value and x.dtype == jnp.bfloat16 and _is_large(window, len(x), kernel.shape[3]):
+        return onednn.convolve(window, x, kernel)
 
-    def part(x: Array) -> tuple[Array, Array]:
-        return product(_gather(window, x), matrix).reshape(len(x), *window.outputs, -1), jnp.zeros(())
+    def part(x: Array) -> Array:
+        return product(_gather(window, x), _rows(kernel)).reshape(len(x), *window.outputs, -1).astype(x.dtype)
 
-    return _in_parts(part, window, x)[0]
+    return _joined(part, _patch_bytes(window, x), x)
 
 
 def gradients(window: Window, groups: int, gradient: Array, x: Array, kernel: Array) -> tuple[Array, Array]:
-    inputs, outputs = x.shape[-1], kernel.shape[-1]
-    # Gathering the gradient moves less data than spreading it, but costs a transposed copy of the kernel.
-    large = math.prod(x.shape[:3]) > 2 * outputs
-    gathered = window.strides == (1, 1) and window.area > 1 and outputs <= 4 * inputs and large
-    method = _by_gathering if gathered else _by_spreading
-    dx, dkernel = method(window, gradient.astype(x.dtype), x, _ungroup(kernel, groups))
+    dkernel = _kernel_gradient(window, gradient, x)
     blocks = [jnp.split(block, groups, axis=3)[i] for i, block in enumerate(jnp.split(dkernel, groups, axis=2))]
-    return dx, jnp.concatenate(blocks, axis=3)
+    return _input_gradient(window, gradient, _ungroup(kernel, groups)), jnp.concatenate(blocks, axis=3)
 
 
-def _by_gathering(window: Window, gradient: Array, x: Array, kernel: Array) -> tuple[Array, Array]:
-    """At stride 1, one gathered copy of the output's gradient serves both gradients."""
-    back = Window(window.rows.reversed(), window.columns.reversed())
-    inputs = x.shape[-1]
-    matrix = kernel.reshape(window.area, inputs, -1).swapaxes(0, 1).reshape(inputs, -1)
-
-    def part(gradient: Array, x: Array) -> tuple[Array, Array]:
-        patches = _gather(back, gradient, order=-1)
-        return product(patches, matrix, (1, 1)).reshape(x.shape), _over_rows(_rows(x), patches)
-
-    dx, dmatrix = _in_parts(part, back, gradient, x)
-    return dx, dmatrix.reshape(inputs, window.area, -1).swapaxes(0, 1).reshape(kernel.shape)
+def _is_large(window: Window, images: int, outputs: int) -> bool:
+    """Whether gathering patches costs more than a rearranged copy of the kernel, which avoids it."""
+    return window.area > 1 and images * math.prod(window.outputs) > 2 * outputs
 
 
-def _by_spreading(window: Window, gradient: Array, x: Array, kernel: Array) -> tuple[Array, Array]:
-    def part(x: Array, gradient: Array) -> tuple[Array, Array]:
+def _input_gradient(window: Window, gradient: Array, kernel: Array) -> Array:
+    if window.strides == (1, 1) and _is_large(window, len(gradient), gradient.shape[3]):
+        back = Window(window.rows.reversed(), window.columns.reversed())
+        return convolve(back, 1, gradient, kernel[::-1, ::-1].swapaxes(2, 3))
+
+    def part(gradient: Array) -> Array:
         dpatches = product(_rows(gradient), _rows(kernel), (1, 1)).reshape(*gradient.shape[:3], -1)
-        width = x.shape[-1]
-        dx = window.spread([dpatches[..., i * width : (i + 1) * width] for i in range(window.area)])
-        return dx, _over_rows(_gather(window, x), _rows(gradient))
+        return window.spread([widen(tap) for tap in jnp.split(dpatches, window.area, axis=3)], gradient.dtype)
 
-    dx, dmatrix = _in_parts(part, window, x, gradient)
-    return dx, dmatrix.reshape(kernel.shape)
+    return _joined(part, _patch_bytes(window, kernel[..., 0]), gradient)
+
+
+def _kernel_gradient(window: Window, gradient: Array, x: Array) -> Array:
+    """One product, of the input shifted across and the output's gradient shifted down, pairs them at every tap.
+
+    That copies a 3x3's maps six times where whole patches would take nine. It needs a stride of 1.
+    """
+    rows, columns = map(Axis.still, window.outputs)
+    across, down = window, Window(rows, columns)
+    if window.strides == (1, 1) and _is_large(window, len(gradient), gradient.shape[3]):
+        across, down = Window(Axis.still(x.shape[1]), window.columns), Window(window.rows.reversed(), columns)
+
+    def part(x: Array, gradient: Array) -> Array:
+        return widen(product(_gather(across, x), _gather(down, gradient, order=-1), (0, 0)))
+
+    total = _summed(part, _patch_bytes(across, x) + _patch_bytes(down, gradient), x, gradient)
+    total = total.reshape(-1, down.area, gradient.shape[3]).swapaxes(0, 1)
+    return total.reshape(*window.size, x.shape[3], -1)
 
 
 def _gather(window: Window, x: Array, order: int = 1) -> Array:
@@ -79,30 +86,30 @@ def _gather(window: Window, x: Array, order: int = 1) -> Array:
     return _rows(jnp.concatenate(window.taps(x)[::order], axis=-1))
 
 
-def _over_rows(a: Array, b: Array) -> Array:
-    """`a.T @ b`. A small result gives the cores too little to share out, so many rows are summed in slices."""
-    if len(a) % SLICES or len(a) < 8192 or min(a.shape[1], b.shape[1]) > 64:
-        return product(a, b, (0, 0))
-    a, b = (x.reshape(SLICES, -1, x.shape[1]) for x in (a, b))
-    return jax.vmap(lambda a, b: product(a, b, (0, 0)))(a, b).sum(0)
+def _patch_bytes(window: Window, x: Array) -> int:
+    """The size of one image's gathered copy. A 1x1 window needs none."""
+    return (window.area > 1) * math.prod(window.outputs) * window.area * x.shape[-1] * x.dtype.itemsize
 
 
-def _in_parts(function: Callable[..., tuple[Array, Array]], window: Window, *maps: Array) -> tuple[Array, Array]:
-    """Apply `function` to parts of the batch, sized by the first map's patches. Join first results, sum second ones."""
-    n, channels = maps[0].shape[0], maps[0].shape[-1]
-    per_image = math.prod(window.outputs) * window.area * channels * maps[0].dtype.itemsize
-    if window.area == 1 or not isinstance(n, int) or n * per_image <= WHOLE_BYTES:
+def _parts(image_bytes: int, *maps: Array) -> list[Array] | None:
+    """The maps in equal parts of the batch, unless their patches are small enough to gather whole."""
+    n = maps[0].shape[0]
+    if not isinstance(n, int) or n * image_bytes <= WHOLE_BYTES:
+        return None
+    part = max(size for size in range(1, n + 1) if size == 1 or (n % size == 0 and size * image_bytes <= CHUNK_BYTES))
+    return [x.reshape(n // part, part, *x.shape[1:]) for x in maps]
+
+
+def _joined(function: Callable[[Array], Array], image_bytes: int, x: Array) -> Array:
+    parts = _parts(image_bytes, x)
+    return lax.collapse(lax.map(function, parts[0]), 0, 2) if parts else function(x)
+
+
+def _summed(function: Callable[..., Array], image_bytes: int, *maps: Array) -> Array:
+    if not (parts := _parts(image_bytes, *maps)):
         return function(*maps)
-    part = max(size for size in range(1, n + 1) if size == 1 or (n % size == 0 and size * per_image <= CHUNK_BYTES))
-    parts = [x.reshape(n // part, part, *x.shape[1:]) for x in maps]
-
-    def advance(total: Array, part: list[Array]) -> tuple[Array, Array]:
-        joined, summed = function(*part)
-        return total + summed, joined
-
-    zero = jnp.zeros_like(jax.eval_shape(function, *maps)[1])
-    total, joined = lax.scan(advance, zero, parts)
-    return joined.reshape(n, *joined.shape[2:]), total
+    zero = jnp.zeros_like(jax.eval_shape(function, *maps))
+    return lax.scan(lambda total, part: (total + function(*part), None), zero, parts)[0]
 
 
 def _ungroup(kernel: Array, groups: int) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nmax.ops.lowering import Mode, lower
+from nmax.ops.lowering import Mode, lower, widen
 from nmax.ops.windows import Axis, Padding, Size, Window
 
 
@@ -21,16 +21,16 @@ def max_pool(x: Array, size: Size, stride: int, padding: Padding = "VALID", mode
         return lax.reduce_window(x, -np.inf, lax.max, *_geometry(window))
 
     def cpu(x: Array) -> Array:
-        return functools.reduce(jnp.maximum, window.taps(x, -np.inf))
+        return functools.reduce(jnp.maximum, map(widen, window.taps(x, -np.inf)))
 
     def gradients(gradient: Array, x: Array) -> tuple[Array]:
         greatest, winner = cpu(x), jnp.zeros(gradient.shape, jnp.int16)
         for i, tap in reversed(list(enumerate(window.taps(x, -np.inf)))):
-            winner = jnp.where(tap == greatest, i, winner)
+            winner = jnp.where(widen(tap) == greatest, i, winner)
         winner = lax.optimization_barrier(winner)
-        return (window.spread([jnp.where(winner == i, gradient, 0) for i in range(window.area)]),)
+        return (window.spread([jnp.where(winner == i, widen(gradient), 0) for i in range(window.area)], x.dtype),)
 
-    return lower(Mode(lowering=mode.lowering), stock, cpu, gradients, x)
+    return lower(mode, stock, cpu, gradients, x)
 
 
 @partial(jax.jit, static_argnames=("size", "stride", "padding", "mode"))
@@ -39,18 +39,17 @@ def avg_pool(x: Array, size: Size, stride: int, padding: Padding = "VALID", mode
     window = Window.over(x, size, stride, padding)
 
     def stock(x: Array) -> Array:
-        return lax.reduce_window(x, 0.0, lax.add, *_geometry(window))
+        return lax.reduce_window(widen(x), 0.0, lax.add, *_geometry(window))
 
     def cpu(x: Array) -> Array:
-        return functools.reduce(jnp.add, window.taps(x))
+        return functools.reduce(jnp.add, map(widen, window.taps(x)))
 
     def gradients(gradient: Array, x: Array) -> tuple[Array]:
-        return (window.spread([gradient] * window.area),)
+        return (window.spread([widen(gradient)] * window.area, x.dtype),)
 
-    total = lower(Mode(lowering=mode.lowering), stock, cpu, gradients, x)
-    if padding != "SAME":
-        return total / window.area
-    return total * (1 / np.outer(_covered(window.rows), _covered(window.columns)))[None, :, :, None].astype(total.dtype)
+    total = lower(mode, stock, cpu, gradients, x)
+    covered = np.outer(_covered(window.rows), _covered(window.columns))[None, :, :, None]
+    return mode.operand(widen(total) / (covered.astype(np.float32) if padding == "SAME" else window.area))
 
 
 def _covered(axis: Axis) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Self
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from nmax.errors import require
 
@@ -32,8 +33,8 @@ class Axis:
     @property
     def live(self) -> slice:
         """The taps that meet data. On a small map the outer ones only ever see padding."""
-        first = max(0, self.before - (self.outputs - 1) * self.stride)
-        return slice(first, min(self.size, self.before + self.length))
+        stop = min(self.size, self.before + self.length)
+        return slice(max(0, min(self.before - (self.outputs - 1) * self.stride, stop - 1)), stop)
 
     def trimmed(self) -> Self:
         """The same path with the live taps alone."""
@@ -88,9 +89,12 @@ class Window:
     def outputs(self) -> tuple[int, int]:
         return self.rows.outputs, self.columns.outputs
 
+    def padded(self, x: Array, fill: float = 0) -> Array:
+        return _pad(x, *self.pads, fill)
+
     def taps(self, x: Array, fill: float = 0) -> list[Array]:
         """For each tap, in row order, what it reads at every position."""
-        x = _pad(x, *self.pads, fill)
+        x = self.padded(x, fill)
         n, height, width, channels = x.shape
         return [
             lax.slice(
@@ -102,8 +106,8 @@ class Window:
             for i, j in self._offsets()
         ]
 
-    def spread(self, taps: Sequence[Array]) -> Array:
-        """The transpose of `taps`: add each value to the pixel that it was read from.
+    def spread(self, taps: Sequence[Array], dtype: DTypeLike) -> Array:
+        """The transpose of `taps`: add each value to the pixel that it was read from, and give the sums as `dtype`.
 
         The pixels that share a remainder by the stride are summed apart and then interleaved, because XLA does not
         vectorise padding between pixels.
@@ -114,7 +118,7 @@ class Window:
         for tap, (i, j) in zip(taps, self._offsets(), strict=True):
             (top, u), (left, v) = divmod(i - self.rows.before, down), divmod(j - self.columns.before, across)
             phases[u][v] += _pad(tap, (top, height - rows - top), (left, width - columns - left))
-        woven = jnp.concatenate([jnp.concatenate(row, axis=3) for row in phases], axis=2)
+        woven = jnp.concatenate([jnp.concatenate(row, axis=3, dtype=dtype) for row in phases], axis=2)
         return woven.reshape(n, height * down, width * across, channels)[:, : self.rows.length, : self.columns.length]
 
     def _offsets(self) -> list[tuple[int, int]]:

@@ -9,9 +9,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from jax import lax
 
-from nmax import ops
+from nmax import devices, ops
 from nmax.activations import nmaf
-from nmax.ops import patches
+from nmax.ops import onednn, patches
 
 pytestmark = pytest.mark.core
 
@@ -20,20 +20,25 @@ def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
-def assert_alike(ours, theirs, *inputs, tolerance=1e-4):
-    """Values, and the gradients of every input."""
+def assert_alike(ours, theirs, *inputs, dtype=jnp.float32, tuned=False):
+    """Values, and the gradients of every input. With `tuned`, ours is compiled as training compiles it."""
+    tolerance = 2e-2 if dtype == jnp.bfloat16 else 1e-4
 
     def results(function):
         value, pull = jax.vjp(function, *inputs)
-        return value, *pull(normal(*value.shape))
+        return value, *pull(normal(*value.shape).astype(value.dtype))
 
-    got, expected = jax.jit(lambda: (results(ours), results(theirs)))()
+    if tuned:
+        got, expected = devices.jit(lambda: results(ours), devices.mesh())(), jax.jit(lambda: results(theirs))()
+    else:
+        got, expected = jax.jit(lambda: (results(ours), results(theirs)))()
+    assert [a.dtype for a in got] == [dtype] + [jnp.float32] * len(inputs)
     for a, b in zip(got, expected, strict=True):
-        assert (a.dtype, a.shape) == (jnp.float32, b.shape)
-        np.testing.assert_allclose(a, b, atol=tolerance * float(np.abs(b).max()))
+        assert a.shape == b.shape
+        np.testing.assert_allclose(np.float32(a), b, atol=tolerance * float(np.abs(b).max()))
 
 
-def check_conv(shape, size, outputs, stride, padding, groups=1, mode=ops.Mode(), tolerance=1e-4):  # noqa: B008
+def check_conv(shape, size, outputs, stride, padding, groups=1, mode=ops.Mode(), tuned=False):  # noqa: B008
     pads = padding if isinstance(padding, str) else [(padding, padding)] * 2
 
     def theirs(x, kernel):
@@ -41,7 +46,9 @@ def check_conv(shape, size, outputs, stride, padding, groups=1, mode=ops.Mode(),
         return lax.conv_general_dilated(x, kernel, (stride, stride), pads, None, None, layout, groups)
 
     ours = functools.partial(ops.conv, stride=stride, padding=padding, groups=groups, mode=mode)
-    assert_alike(ours, theirs, normal(*shape), normal(*size, shape[-1] // groups, outputs), tolerance=tolerance)
+    assert_alike(
+        ours, theirs, normal(*shape), normal(*size, shape[-1] // groups, outputs), dtype=mode.dtype, tuned=tuned
+    )
 
 
 CONVOLUTIONS = [
@@ -60,9 +67,24 @@ CONVOLUTIONS = [
 
 
 @pytest.mark.parametrize("case", CONVOLUTIONS, ids=str)
-@pytest.mark.parametrize(("dtype", "tolerance"), [(jnp.float32, 1e-4), (jnp.bfloat16, 2e-2)])
-def test_convolution(case, dtype, tolerance):
-    check_conv(*case, mode=ops.Mode(dtype), tolerance=tolerance)
+@pytest.mark.parametrize(("dtype", "tuned"), [(jnp.float32, True), (jnp.bfloat16, False), (jnp.bfloat16, True)])
+def test_convolution(case, dtype, tuned):
+    check_conv(*case, mode=ops.Mode(dtype), tuned=tuned)
+
+
+@pytest.mark.parametrize("case", CONVOLUTIONS, ids=str)
+def test_no_convolution_is_left_to_xlas_slow_bfloat16_loop(case):
+    shape, size, outputs, stride, padding, groups = (*case, 1)[:6]
+
+    def loss(x, kernel):
+        return ops.conv(x, kernel, stride, padding, groups, ops.Mode(jnp.bfloat16)).astype(jnp.float32).sum()
+
+    inputs = normal(64, *shape[1:]), normal(*size, shape[-1] // groups, outputs)
+    both = jax.value_and_grad(loss, (0, 1))
+    tuned, ordinary = (f.lower(*inputs).compile().as_text() for f in (devices.jit(both, devices.mesh()), jax.jit(both)))
+    assert " convolution(" not in tuned + ordinary
+    slides = groups == 1 and size != (1, 1) and shape[1] > 1
+    assert ("__onednn$convolution" in tuned) == (slides and onednn.available())
 
 
 @given(
@@ -71,12 +93,12 @@ def test_convolution(case, dtype, tolerance):
     stride=st.integers(1, 3),
     padding=st.sampled_from(["SAME", "VALID", 1]),
     channels=st.sampled_from([(2, 3, 1), (8, 4, 1), (4, 6, 2), (3, 3, 3), (3, 6, 3)]),
-    lowering=st.sampled_from(["auto", "auto", "plain"]),
+    mode=st.sampled_from([ops.Mode(), ops.Mode(jnp.bfloat16), ops.Mode(lowering="plain")]),
 )
-def test_convolution_of_any_geometry(sides, size, stride, padding, channels, lowering):
+def test_convolution_of_any_geometry(sides, size, stride, padding, channels, mode):
     assume(padding == "SAME" or all(k <= side + 2 * (padding == 1) for k, side in zip(size, sides, strict=True)))
     inputs, outputs, groups = channels
-    check_conv((2, *sides, inputs), size, outputs, stride, padding, groups, ops.Mode(lowering=lowering))
+    check_conv((2, *sides, inputs), size, outputs, stride, padding, groups, mode, mode.dtype == jnp.bfloat16)
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -91,29 +113,48 @@ def test_a_large_batch_is_taken_in_parts(monkeypatch, stride, batch):
 
 @pytest.mark.parametrize("window", [(3, 2, "SAME"), (3, 2, "VALID"), (2, 2, "VALID"), (3, 1, "SAME"), (3, 2, 1)])
 @pytest.mark.parametrize("kind", ["max", "avg"])
-def test_pooling_with_ties(kind, window):
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_pooling_with_ties(kind, window, dtype):
     size, stride, padding = window
     pads = padding if isinstance(padding, str) else [(padding, padding)] * 2
     theirs = nn.max_pool if kind == "max" else functools.partial(nn.avg_pool, count_include_pad=padding != "SAME")
-    ours = functools.partial(getattr(ops, f"{kind}_pool"), size=size, stride=stride, padding=padding)
-    assert_alike(ours, lambda x: theirs(x, (size, size), (stride, stride), pads), np.round(normal(2, 8, 7, 3)) - 1)
+    ours = functools.partial(
+        getattr(ops, f"{kind}_pool"), size=size, stride=stride, padding=padding, mode=ops.Mode(dtype)
+    )
+    assert_alike(
+        ours, lambda x: theirs(x, (size, size), (stride, stride), pads), np.round(normal(2, 8, 7, 3)) - 1, dtype=dtype
+    )
 
 
 def test_dense():
     assert_alike(ops.dense, jnp.dot, normal(5, 7), normal(7, 3))
 
 
-def test_norm_with_activation_against_flax():
-    def ours(x, scale, bias, residual):
-        mean, var = ops.moments(x)
+def test_shuffle():
+    assert_alike(lambda x: ops.shuffle(x, 3), lambda x: x[..., np.array([0, 2, 4, 1, 3, 5])], normal(2, 3, 3, 6))
+
+
+@pytest.mark.parametrize("mode", [ops.Mode(), ops.Mode(jnp.bfloat16), ops.Mode(lowering="plain")], ids=str)
+def test_norm_with_a_learned_activation_against_flax(mode):
+    def ours(x, scale, bias, residual, gamma):
+        mean, var = ops.moments(x, mode)
         gain = scale * lax.rsqrt(var + 1e-5)
-        return ops.scale_and_activate(x, gain, bias - mean * gain, nmaf, residual)
+        return ops.scale_and_activate(x, gain, bias - mean * gain, lambda x: nmaf(x, gamma=gamma), residual, mode)
 
-    def theirs(x, scale, bias, residual):
+    def theirs(x, scale, bias, residual, gamma):
         variables = {"params": {"scale": scale, "bias": bias}}
-        return nmaf(nn.BatchNorm(False).apply(variables, x, mutable=["batch_stats"])[0] + residual)
+        return nmaf(nn.BatchNorm(False).apply(variables, x, mutable=["batch_stats"])[0] + residual, gamma=gamma)
 
-    assert_alike(ours, theirs, normal(4, 5, 5, 6) + 2, normal(6), normal(6) - 1, normal(4, 5, 5, 6)[::-1])
+    assert_alike(
+        ours,
+        theirs,
+        normal(4, 5, 5, 6) + 2,
+        normal(6),
+        normal(6) - 1,
+        normal(4, 5, 5, 6)[::-1],
+        np.float32(0.3),
+        dtype=mode.dtype,
+    )
 
 
 def test_variance_of_large_nearly_constant_maps_is_never_negative():
