@@ -1,5 +1,6 @@
 """The devices of this process and of its peers, and how arrays are spread over them."""
 
+import ctypes
 import functools
 import glob
 import os
@@ -86,6 +87,12 @@ def jit(function: Callable[..., Any], over: Mesh, **options: Any) -> Callable[..
 
     compiler |= onednn.OPTIONS if direct else {}
     return jax.jit(traced, out_shardings=replicated(over), compiler_options=compiler, **options)
+
+
+def release_freed_memory() -> None:
+    """Hand back what the compiler has finished with. glibc would keep it: 0.6 GiB after NMAFNet's step."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def spare_memory() -> int:

@@ -11,6 +11,7 @@ from jax.nn.initializers import Initializer
 
 from nmax import ops
 from nmax.activations import Activation
+from nmax.models import initial
 from nmax.models.activation import LearnedNMAF
 from nmax.ops.lowering import widen
 
@@ -27,14 +28,14 @@ class Convention:
     bias: bool = False
     scale: bool = True
     epsilon: float = 1e-5
-    conv_init: Initializer = nn.initializers.variance_scaling(2.0, "fan_out", "uniform")
-    dense_init: Initializer = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+    conv_init: Initializer = initial.HE_BY_OUTPUTS
+    dense_init: Initializer = initial.TORCH_LINEAR
     gentle: bool = False
     """Start so that Adam's first steps do not wreck a deep network: see `GENTLE_GAIN`."""
 
 
 TORCH = Convention()
-KERAS = Convention(True, True, 1e-3, nn.initializers.glorot_uniform(), nn.initializers.glorot_uniform())
+KERAS = Convention(True, True, 1e-3, initial.GLOROT, initial.GLOROT)
 
 
 class Weights(nn.Module):
@@ -171,7 +172,7 @@ class Layers:
     def whiten(self, x: Array) -> Array:
         """A 2x2 convolution whose kernel is set from the data and never trained, and the activation."""
         shape = (2, 2, x.shape[-1], 8 * x.shape[-1])
-        kernel, bias = Weights(name=WHITENING)(nn.initializers.lecun_uniform(), shape, True)
+        kernel, bias = Weights(name=WHITENING)(initial.LECUN, shape, True)
         x = ops.conv(x, lax.stop_gradient(kernel), 1, "VALID", 1, self.mode)
         return ops.scale_and_activate(x, None, bias, self._site(True), mode=self.mode)
 

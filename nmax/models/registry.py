@@ -13,7 +13,19 @@ from jax.typing import DTypeLike
 from nmax import ops
 from nmax.activations import Activation
 from nmax.errors import require, unknown
-from nmax.models import activation, densenet, inception, nmafnet, resnet, shufflenet, small, speednet, vgg, xception
+from nmax.models import (
+    activation,
+    densenet,
+    inception,
+    initial,
+    nmafnet,
+    resnet,
+    shufflenet,
+    small,
+    speednet,
+    vgg,
+    xception,
+)
 from nmax.models.layers import KERAS, TORCH, Convention
 from nmax.models.network import Blueprint, Network
 
@@ -34,7 +46,7 @@ class Entry:
 
 
 KERAS_UNBIASED = replace(KERAS, bias=False)
-TFLEARN = replace(KERAS, conv_init=nn.initializers.lecun_uniform(), dense_init=nn.initializers.truncated_normal(0.02))
+TFLEARN = replace(KERAS, conv_init=initial.LECUN, dense_init=nn.initializers.truncated_normal(0.02))
 SPEEDRUN = replace(TORCH, scale=False, conv_init=speednet.partly_identity)
 YAHYA_INCEPTION = {"pool_widths": (32,) * 3, "inner_widths": (128,) * 4, "pool_padding": "SAME"}
 
@@ -52,7 +64,7 @@ MODELS: dict[str, Entry] = {
     "densenet201": Entry(densenet.densenet201, TORCH, 224, 29),
     "resnet50-yahya": Entry(resnet.resnet50_yahya, KERAS, 96, 37),
     # From Glorot's kernels, thirteen convolutions without BatchNorm do not start to learn.
-    "vgg16-yahya": Entry(vgg.vgg16, replace(KERAS, conv_init=nn.initializers.he_uniform()), 96, 32),
+    "vgg16-yahya": Entry(vgg.vgg16, replace(KERAS, conv_init=initial.HE), 96, 32),
     "inception-v3-yahya": Entry(inception.inception_v3, replace(KERAS, scale=False), 96, 75, YAHYA_INCEPTION),
     "xception-yahya": Entry(xception.xception, KERAS_UNBIASED, 150, 8, {"wide_head": True}),
     "densenet201-yahya": Entry(densenet.densenet201, KERAS_UNBIASED, 150, 29, {"wide_head": True}),

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from nmax.models import initial
 from nmax.models.layers import Layers
 
 
@@ -16,7 +16,7 @@ def partly_identity(key: Array, shape: Sequence[int], dtype: Any = jnp.float32, 
     height, width, inputs, outputs = shape
     identity = np.zeros(shape, np.float32)
     identity[height // 2, width // 2] = np.eye(inputs, outputs)
-    random = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")(key, shape, dtype)
+    random = initial.TORCH_LINEAR(key, shape, dtype)
     return jnp.where(np.arange(outputs) < inputs, identity, random)
 
 

@@ -111,6 +111,9 @@ class Loop:
             batches, count = stack(progress.step)
             while count:
                 started, done = time.monotonic(), count
+                if not self._calls:  # A call of no steps compiles, and touches no scratch memory.
+                    self.state = self._advance(self.state, batches, np.int32(0))
+                    devices.release_freed_memory()
                 self.state = self._advance(self.state, batches, np.int32(count))
                 progress.step += count
                 batches, count = stack(progress.step)  # While the devices work.

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from nmax.config import Config
 from nmax.data.dataset import Dataset
@@ -25,15 +26,24 @@ def _number(layer: str) -> int | None:
     return int(match[1]) if match else None
 
 
+def _drawn(scorer: Scorer, seed: int) -> dict[str, Any]:
+    """`model.init` with the forward pass cut out. Flax's `lazy_init` still compiles a part of it for every layer."""
+    key, shape = jax.random.key(seed), (1, scorer.view.size, scorer.view.size, scorer.view.channels)
+    trace = jax.make_jaxpr(lambda key: scorer.model.init(key, jnp.zeros(shape), train=False), return_shape=True)
+    program, shapes = trace(key)
+    draws, _ = dce_jaxpr(program.jaxpr, used_outputs=True, instantiate=True)
+    values = jax.core.eval_jaxpr(draws, program.consts, key)
+    return dict(jax.tree.unflatten(jax.tree.structure(shapes), jax.device_get(values)))
+
+
 def variables(scorer: Scorer, config: Config, data: Dataset) -> dict[str, Any]:
     """Seeded weights, or pretrained ones under a new head. A layer's draw depends on its name and shape alone."""
     model, view = scorer.model, scorer.view
-    images = jax.ShapeDtypeStruct((1, view.size, view.size, view.channels), jnp.float32)
     learns_gamma = isinstance(model, Network) and isinstance(model.blueprint.act, LearnedNMAF)
     if config.pretrained and not learns_gamma:  # Nothing needs drawing.
         fresh = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), cost.shapes(model, view.size, view.channels))
     else:
-        fresh = dict(jax.device_get(model.lazy_init(jax.random.key(config.seed), images, train=False)))
+        fresh = _drawn(scorer, config.seed)
     if config.pretrained:  # The head starts at zero, so that its first gradients do the weights no harm.
         fresh["params"]["head"] = jax.tree.map(np.zeros_like, fresh["params"]["head"])
         return dict(pretrained.port(config.model, pretrained.read(config.model, config.pretrained), fresh))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from nmax import UserError, models
-from nmax.models import cost
+from nmax.models import cost, initial
 from nmax.models.layers import KERAS, Layers
 from nmax.models.network import Network
 from tests.helpers import random_variables
@@ -204,3 +204,16 @@ def test_a_gentle_start():
     np.testing.assert_allclose(gentle["conv1"]["kernel"], 4 * usual["conv1"]["kernel"])
     silent = {name for name, layer in gentle.items() if not np.any(layer.get("scale", layer.get("kernel")))}
     assert silent == {"norm2", "norm5", "norm8", "norm11", "head"}
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 4, 6), (700, 400)])
+def test_initial_weights_are_flaxs(shape):
+    pairs = {
+        initial.GLOROT: nn.initializers.glorot_uniform(),
+        initial.LECUN: nn.initializers.lecun_uniform(),
+        initial.HE: nn.initializers.he_uniform(),
+        initial.HE_BY_OUTPUTS: nn.initializers.variance_scaling(2.0, "fan_out", "uniform"),
+        initial.TORCH_LINEAR: nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"),
+    }
+    for ours, theirs in pairs.items():
+        np.testing.assert_allclose(ours(jax.random.key(3), shape), theirs(jax.random.key(3), shape), rtol=1e-6)
