@@ -68,6 +68,14 @@ def test_the_other_order_of_layouts(photos):
     assert_same_run("relay", "reference")
 
 
+def test_bfloat16_on_eight_devices_follows_float32_on_one(photos):
+    on_one("--out=reference")
+    on_eight("--precision=bfloat16", "--out=run")
+    losses = [[line["train_loss"] for line in history(folder)] for folder in ("run", "reference")]
+    assert losses[0] != losses[1]
+    assert losses[0] == pytest.approx(losses[1], rel=0.03)
+
+
 def test_a_batch_that_the_devices_do_not_divide(photos):
     process = spawn(*TRAIN, JAX_NUM_CPU_DEVICES="3")
     assert "Use --batch-size 9" in process.communicate()[0]
@@ -129,6 +137,7 @@ def test_the_lowering_follows_the_target_and_not_this_machine():
     for platform in ("cpu", "cuda", "tpu"):
         text = jax.export.export(jax.jit(model.apply), platforms=[platform])(*inputs).mlir_module()
         assert ("stablehlo.convolution" in text) == ("reduce_window" in text) == (platform != "cpu")
+        assert ("optimization_barrier" in text) == (platform == "cpu")
         assert "bf16" in text
 
 

@@ -76,9 +76,11 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_checkpoint(monkeypatch):
     chex.assert_trees_all_equal(nmax.load("run", model=Tiny()).variables, good)
 
 
-@pytest.mark.parametrize("recipe", ["paper", "fast"])
-def test_a_signal_in_mid_epoch_saves_and_the_resume_is_exact(monkeypatch, recipe):
-    flags = TINY | {"epochs": 3, "recipe": recipe, "noise": 0.05}
+@pytest.mark.parametrize(
+    "settings", [{"recipe": "paper"}, {"recipe": "fast", "model": "icnn", "precision": "bfloat16"}], ids=str
+)
+def test_a_signal_in_mid_epoch_saves_and_the_resume_is_exact(monkeypatch, settings):
+    flags = TINY | {"epochs": 3, "noise": 0.05} | settings
     unbroken = nmax.train(tinted(), **flags, out="unbroken")
     monkeypatch.setattr(loop, "CALL_SECONDS", 1e-9)
     pace = loop.Loop._pace
