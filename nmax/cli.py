@@ -99,6 +99,7 @@ def parser() -> Parser:
     compare.add_argument("--seeds", type=int, metavar="N", help="runs of each variant; by default 5")
     compare.add_argument("--test-noise", nargs="+", type=float, metavar="X", help="also test at these noise levels")
     compare.add_argument("--tune-lr", action="store_true", help="first tune each variant's rate on validation data")
+    compare.add_argument("--at-once", type=int, metavar="N", help="runs that share the device; by default what fits")
     compare.add_settings(everything, several=True)
 
     command("models", "list the models", None)

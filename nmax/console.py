@@ -1,6 +1,7 @@
 """What nmax shows while it works: bars on a terminal or in a notebook, plain lines in a log."""
 
 import contextlib
+import contextvars
 import html
 import re
 import time
@@ -15,6 +16,7 @@ LOG_SECONDS = 30
 CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 console = Console(markup=False, highlight=False, emoji=False)
+_quiet = contextvars.ContextVar("quiet", default=False)
 
 
 def printable(text: object) -> str:
@@ -23,7 +25,8 @@ def printable(text: object) -> str:
 
 
 def say(text: str) -> None:
-    console.print(printable(text), soft_wrap=True)
+    if not _quiet.get():
+        console.print(printable(text), soft_wrap=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -32,16 +35,18 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         grid.add_row(*map(printable, row))
     # A log has no width to fit, and cutting a cell would lose a name.
     grid.width = console.measure(grid, options=console.options.update_width(10_000)).maximum
-    console.print(grid, crop=False, width=None if console.is_terminal else grid.width)
+    if not _quiet.get():
+        console.print(grid, crop=False, width=None if console.is_terminal else grid.width)
 
 
 @contextlib.contextmanager
 def quiet(silent: bool = True) -> Iterator[None]:
-    before, console.quiet = console.quiet, console.quiet or silent
+    """Silences this thread alone."""
+    token = _quiet.set(_quiet.get() or silent)
     try:
         yield
     finally:
-        console.quiet = before
+        _quiet.reset(token)
 
 
 def embedded(page: Path) -> str:
@@ -59,7 +64,7 @@ def duration(seconds: float) -> str:
 @contextlib.contextmanager
 def bar(title: str, total: int) -> Iterator[Callable[[int, str], None]]:
     """Gives `show(done, note)`."""
-    if (console.is_terminal or console.is_jupyter) and not console.quiet:
+    if (console.is_terminal or console.is_jupyter) and not _quiet.get():
         note_column = progress.TextColumn("{task.fields[note]}", markup=False)
         columns = (title, progress.BarColumn(20), progress.TaskProgressColumn(), note_column)
         with progress.Progress(*columns, console=console, transient=True, refresh_per_second=2) as live:

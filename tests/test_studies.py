@@ -1,14 +1,21 @@
+import os
+import signal
+import threading
+import time
 from pathlib import Path
 
+import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
 
 import nmax
-from nmax import UserError
+from nmax import UserError, pipeline, results
+from nmax.models import cost
 from nmax.reports import study as report
-from nmax.studies import statistics, variants
+from nmax.studies import statistics, together, variants
+from nmax.training import loop
 from tests.helpers import QUICK, QUICK_FLAGS, Tiny, command, history, tinted
 
 
@@ -81,3 +88,40 @@ def test_tuning_never_scores_the_test_split():
     assert (len(trials), list(Path("study").glob("*/rate-*/summary.json"))) == (3, [])
     with pytest.raises(UserError, match="cannot vary"):
         nmax.compare(tinted(), split_seed=[1, 2])
+
+
+def test_seeds_at_once_stop_on_a_signal_and_end_as_seeds_in_turn(monkeypatch):
+    flags, meeting, add = QUICK | {"model": Tiny(), "epochs": 3}, threading.Barrier(2), results.EpochLog.add
+
+    def meet_and_signal(log, epochs):
+        if log.config.seed >= 2 and len(epochs) == 1:
+            if meeting.wait(60) == 0:  # Passes only if two runs are under way.
+                os.kill(os.getpid(), signal.SIGTERM)
+            while not loop._caught:
+                time.sleep(0.01)
+        add(log, epochs)
+
+    with monkeypatch.context() as patch, pytest.raises(loop.Interrupted):
+        patch.setattr(results.EpochLog, "add", meet_and_signal)
+        nmax.compare(tinted(), 5, **flags, at_once=2, out="together")
+    assert {path.parent.name for path in Path("together").glob("*/*/result.json")} == {"seed-0", "seed-1"}
+    assert not Path("together/variant-1/seed-4").exists()
+
+    found, expected = (nmax.compare(tinted(), 5, **flags, at_once=n, out=o) for n, o in [(2, "together"), (1, "turns")])
+    assert found["variants"][0]["accuracies"] == expected["variants"][0]["accuracies"]
+    for seed in range(5):
+        assert history(f"together/variant-1/seed-{seed}") == history(f"turns/variant-1/seed-{seed}")
+
+
+def test_only_small_runs_share_a_cpu(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 3)
+    small = pipeline.plan(tinted(), QUICK | {"model": Tiny()})
+    large = pipeline.plan(tinted(), QUICK | {"model": "cnn-a", "size": 128, "batch_size": 512})
+    assert [together.room(plans, None) for plans in ([small], [small, large])] == [3, 1]
+
+    class Two(nn.Module):
+        @nn.compact
+        def __call__(self, x, train):
+            return nn.Dense(2)(nn.relu(nn.Conv(5, (3, 3))(x)))
+
+    assert cost.map_values(Two(), 8) == 8 * 8 * (5 + 2)

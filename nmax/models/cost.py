@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -27,6 +27,21 @@ def measure(model: nn.Module, size: int, channels: int = 3) -> tuple[Mapping[str
     trace = jax.make_jaxpr(lambda key, x: model.init_with_output(key, x, train=False), return_shape=True)
     program, (_, variables) = trace(jax.random.key(0), jax.ShapeDtypeStruct((1, size, size, channels), jnp.float32))
     return variables, sum(map(_multiply_adds, equations(program.jaxpr)))
+
+
+def map_values(model: nn.Module, size: int, channels: int = 3) -> int:
+    """How many values one image gives at the outputs of the layers that have parameters of their own."""
+    sizes = []
+
+    def note(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        result = call(*args, **kwargs)
+        if any(isinstance(value, jax.Array) for value in context.module.variables.get("params", {}).values()):
+            sizes.append(count(result))
+        return result
+
+    with nn.intercept_methods(note):
+        shapes.__wrapped__(model, size, channels)
+    return sum(sizes)
 
 
 def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from statistics import median_low
 from typing import Any
@@ -12,7 +13,7 @@ from nmax.config import SETTINGS, Config
 from nmax.data import sources
 from nmax.errors import require
 from nmax.reports import study as report
-from nmax.studies import statistics, variants
+from nmax.studies import statistics, together, variants
 from nmax.training import checkpoints
 from nmax.training.loop import DivergedError
 
@@ -21,6 +22,8 @@ RECORD, RESULT = "study.json", "result.json"
 RATE_FACTORS = (1 / 3, 1, 3)
 TUNING_SEED = 2**31
 """Tuning has a seed of its own, so that the rate is not fitted to one of the runs that are compared."""
+TIMED_SEEDS = 2
+"""These have the device to themselves: one to compile, and one to show what a run costs."""
 
 
 def run(
@@ -29,9 +32,11 @@ def run(
     out: str | Path | None = None,
     test_noise: Sequence[float] = (),
     tune_lr: bool = False,
+    at_once: int | None = None,
     **keywords: Any,
 ) -> dict[str, Any]:
     require(seeds >= 1, f"--seeds {seeds} is out of range. Use 1 or more.")
+    require(at_once is None or at_once >= 1, f"--at-once {at_once} is out of range. Use 1 or more.")
     require(not keywords.get("distributed"), "A study runs on one host. Leave out --distributed.")
     levels = sorted({Config(noise=level).noise for level in test_noise})
     devices.keep_compiled_programs()
@@ -40,6 +45,7 @@ def run(
     first = next(iter(plans.values()))
     require(first.data.counts["test"], "Verdicts use the test split, and there is none. Raise --test-fraction.")
     require(not tune_lr or first.data.counts["val"], "--tune-lr needs a validation split. Raise --val-fraction.")
+    at_once = together.room(plans.values(), at_once) if seeds > TIMED_SEEDS else 1
     identity = {name: _identity(plan) for name, plan in plans.items()} | {"": {"tune_lr": tune_lr}}
     folder = Path(out or f"runs/compare-{Path(first.config.data).stem}-{storage.digest(identity)[:8]}").expanduser()
 
@@ -50,10 +56,14 @@ def run(
         homes = {name: folder / f"variant-{number}" for number, name in enumerate(plans, 1)}
         if tune_lr:
             plans = {name: _tuned(name, plan, homes[name]) for name, plan in plans.items()}
-        results: dict[str, list[dict[str, Any]]] = {name: [] for name in plans}
-        for seed in range(first.config.seed, first.config.seed + seeds):
-            for name, plan in plans.items():
-                results[name].append(_result(name, _at(plan, homes[name] / f"seed-{seed}", seed=seed), levels))
+        jobs = [
+            partial(_result, name, _at(plan, homes[name] / f"seed-{seed}", seed=seed), levels)
+            for seed in range(first.config.seed, first.config.seed + seeds)
+            for name, plan in plans.items()
+        ]
+        timed = len(plans) * (seeds if at_once == 1 else TIMED_SEEDS)
+        found = [job() for job in jobs[:timed]] + together.run([partial(j, shared=True) for j in jobs[timed:]], at_once)
+        results = {name: found[place :: len(plans)] for place, name in enumerate(plans)}
         summary = _summary(plans, results, levels, record["looks"])
         record["looks"] = sorted({*record["looks"], seeds})
         storage.write_json(folder / RECORD, record)
@@ -101,8 +111,11 @@ def _tuned(name: str, plan: pipeline.Plan, home: Path) -> pipeline.Plan:
     return replace(plan, config=replace(plan.config, lr=max(scores, key=scores.__getitem__)))
 
 
-def _result(name: str, plan: pipeline.Plan, levels: Sequence[float]) -> dict[str, Any]:
-    """One run's test accuracy at its own noise and at `levels`. A run that diverges scores as a guess would."""
+def _result(name: str, plan: pipeline.Plan, levels: Sequence[float], shared: bool = False) -> dict[str, Any]:
+    """One run's test accuracy at its own noise and at `levels`. A run that diverges scores as a guess would.
+
+    A run that `shared` the device records no time.
+    """
     folder, data = Path(str(plan.config.out)), plan.data
     result = json.loads((folder / RESULT).read_text("utf-8")) if (folder / RESULT).exists() else None
     guess, test = 1 / len(data.class_names), data.splits["test"]
@@ -111,7 +124,8 @@ def _result(name: str, plan: pipeline.Plan, levels: Sequence[float]) -> dict[str
             with console.quiet():
                 summary = pipeline.carry_out(plan).summary
             result = {"accuracy": summary["test_accuracy"], "diverged": False, "at": {}}
-            result |= {"seconds": summary["seconds"], "seconds_per_epoch": summary["seconds"] / summary["epochs"]}
+            if not shared:
+                result |= {"seconds": summary["seconds"], "seconds_per_epoch": summary["seconds"] / summary["epochs"]}
         except DivergedError:
             result = {"accuracy": guess, "diverged": True, "at": {}}
         console.say(f"{name}, seed {plan.config.seed}: " + ("diverged" if result["diverged"] else "done"))
@@ -136,7 +150,7 @@ def _summary(
     seeds, images = len(accuracies[baseline]), first.data.counts["test"]
 
     def described(name: str) -> dict[str, Any]:
-        sound = [result for result in results[name] if not result["diverged"]]
+        timed = [result for result in results[name] if "seconds" in result]
         curve = [
             {"noise": x, **statistics.estimate([result["at"][str(x)] for result in results[name]])} for x in levels
         ]
@@ -146,7 +160,7 @@ def _summary(
             "accuracies": accuracies[name],
             "diverged": sum(result["diverged"] for result in results[name]),
             # The low median leaves out the run that compiled.
-            **{key: median_low([result[key] for result in sound] or [0.0]) for key in ("seconds", "seconds_per_epoch")},
+            **{key: median_low([result[key] for result in timed] or [0.0]) for key in ("seconds", "seconds_per_epoch")},
             "lr": plans[name].config.lr,
             "trained_noise": plans[name].config.noise,
             "noise_curve": curve,

@@ -4,11 +4,13 @@ A checkpoint is a folder of Orbax arrays with a manifest. The manifest is writte
 so nothing depends on renaming a folder in one step, which mounted drives may not do.
 """
 
+import contextlib
 import json
 import logging
 import shutil
+import threading
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,9 @@ from nmax import storage
 from nmax.errors import UserError, first_line
 
 MANIFEST = "manifest.json"
+
+_orbax = threading.Lock()
+"""Orbax numbers its operations with a counter that all threads share."""
 
 
 class DamagedError(UserError):
@@ -86,13 +91,15 @@ def remove(folders: Iterable[Path]) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _checkpointer() -> ocp.Checkpointer:
+@contextlib.contextmanager
+def _checkpointer() -> Iterator[ocp.Checkpointer]:
     """One that acts for this process alone, since every process holds the whole state."""
     logging.getLogger("absl").setLevel(logging.ERROR)
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(me, {me}, f"process{me}")
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, use_compression=False)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+    with _orbax, ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+        yield checkpointer
 
 
 def _paths(tree: Any) -> list[tuple[str, Any]]:

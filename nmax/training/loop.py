@@ -29,6 +29,8 @@ RECOUNT_IMAGES, RECOUNT_PIXELS = (512, 2048), 1 << 24
 """BatchNorm is recounted on a sixteenth of the images, within these bounds, or on fewer if they are large."""
 LONG_RUN_SECONDS = 3600
 
+_caught: list[int] = []
+
 
 class DivergedError(UserError):
     """The loss stopped being finite."""
@@ -44,19 +46,24 @@ class Interrupted(KeyboardInterrupt):
 
 @contextlib.contextmanager
 def caught_signals() -> Iterator[list[int]]:
-    """Collects SIGINT and SIGTERM, to be acted on between steps. A second Ctrl-C stops at once."""
-    caught: list[int] = []
+    """Collects SIGINT and SIGTERM, to be acted on between steps. A second Ctrl-C stops at once.
+
+    Only the main thread gets signals. Other threads see those that it is collecting.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield _caught
+        return
 
     def note(number: int, _: object) -> None:
-        if number == signal.SIGINT and number in caught:
+        if number == signal.SIGINT and number in _caught:
             raise KeyboardInterrupt
-        caught.append(number)
+        _caught.append(number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, note) for number in numbers}
+    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield caught
+        yield _caught
     finally:
+        _caught.clear()
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 

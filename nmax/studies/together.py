@@ -1,0 +1,50 @@
+"""Several runs at once on one device. They are threads, so that they share each compiled step and the device itself."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import jax
+
+from nmax import devices
+from nmax.models import cost
+from nmax.pipeline import Plan
+from nmax.training.loop import Interrupted, caught_signals
+
+MOST = 4
+CPU_BYTES = 2 << 30
+"""What the runs may take together on a CPU, where a container's true limit cannot be asked for."""
+PARAMETER_BYTES, MAP_BYTES = 40, 12
+"""A parameter comes with a gradient, moments and copies for checkpoints, and a map with a gradient and patches."""
+
+T = TypeVar("T")
+
+
+def room(plans: Iterable[Plan], asked: int | None) -> int:
+    """How many of these runs may go at once."""
+    # Neither collectives nor Matplotlib are safe in several threads.
+    limits = [1 if jax.device_count() > 1 or plan.config.report else asked or _fitting(plan) for plan in plans]
+    return max(1, min(limits))
+
+
+def run(jobs: Sequence[Callable[[], T]], at_once: int) -> list[T]:
+    """The jobs' results. A signal stops those under way at a checkpoint, and starts no more."""
+
+    def start(job: Callable[[], T]) -> T:
+        if signals:
+            raise Interrupted(max(signals))
+        return job()
+
+    with caught_signals() as signals, ThreadPoolExecutor(at_once) as pool:
+        return list(pool.map(start, jobs))
+
+
+def _fitting(plan: Plan) -> int:
+    config, view, model = plan.config, plan.view, plan.trainer().scorer.model
+    parameters = cost.count(cost.shapes(model, view.size, view.channels))
+    maps = cost.map_values(model, view.size, view.channels) * config.batch_size // config.accumulate
+    needed = PARAMETER_BYTES * parameters + MAP_BYTES * maps
+    if jax.default_backend() == "cpu":
+        return min(MOST, os.cpu_count() or 1, CPU_BYTES // needed)
+    return min(MOST, devices.spare_memory() // (needed + plan.data.decoded.pixels.nbytes))
