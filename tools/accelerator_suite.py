@@ -6,6 +6,9 @@
 Each stage is a process with a time limit, and `suite.json` is rewritten after each, so a stage that hangs or fails
 costs no other its result. Without `--data-dir` it trains on the bundled digits. It needs neither tfds nor an install:
 the checkout is put on the path.
+
+The stages `cold` and `warm` are the run to 94%. Each stage's `seconds` go from command to result. Those of its summary
+cover training alone, and are the figure to set beside the one that airbench prints.
 """
 
 import argparse
@@ -20,6 +23,8 @@ from pathlib import Path
 
 TOOLS = Path(__file__).parent
 TOLERANCES = {"float32": 1e-2, "bfloat16": 0.3}
+SPEEDRUN = ["--model=speednet", "--recipe=fast", "--act=silu", "--epochs=14", "--lr=0.05", "--label-smoothing=0.2"]
+SPEEDRUN += ["--brightness=0.14", "--val-fraction=0", "--tta"]
 
 
 def check(model: str) -> None:
@@ -55,37 +60,23 @@ def check(model: str) -> None:
 
 
 def stages(options: argparse.Namespace, runs: Path) -> dict[str, tuple[int, list[str]]]:
-    """Each stage's limit in seconds, and its arguments to Python."""
+    """Each stage's limit in seconds, and its command."""
     model, case = ("huang", "huang:32:16") if options.smoke else ("nmafnet", "nmafnet:96:64")
     peers = ["torch:bfloat16"] + ([] if options.smoke else ["torch:compiled"])
-    timing = [
-        case,
-        "--with",
-        "nmax:auto",
-        *peers,
-        "--peer-python",
-        options.peer_python,
-        "--seconds",
-        "1",
-        "--rounds",
-        "3",
-    ]
-    data = ["cifar10", "--data-dir", options.data_dir] if options.data_dir else ["digits", "--size", "32"]
-    train = [
-        "-m",
-        "nmax",
-        "train",
-        *data,
-        "--no-report",
-        *(["--limit", "256", "--epochs", "1"] if options.smoke else []),
-    ]
-    length = [] if options.smoke else ["--epochs", "3"]
+    timing = [case, "--with", "nmax:auto", *peers, f"--peer-python={options.peer_python}", "--seconds=1", "--rounds=3"]
+    data = ["cifar10", "--data-dir", options.data_dir] if options.data_dir else ["digits", "--size=32"]
+
+    def train(name: str, *flags: str) -> list[str]:
+        short = ["--limit=256", "--epochs=1"] if options.smoke else []
+        return [sys.executable, "-m", "nmax", "train", *data, "--no-report", *flags, *short, f"--out={runs / name}"]
+
     return {
-        "check": (110, [__file__, "--check", model]),
-        "paper": (130, [*train, "--model", model, *length, "--out", str(runs / "paper")]),
-        "fast": (80, [*train, "--model", "speednet", "--recipe", "fast", "--tta", "--out", str(runs / "fast")]),
-        "step": (250, [str(TOOLS / "benchmark.py"), *timing, "--json", str(runs / "step.json")]),
-    }
+        "check": (90, [sys.executable, __file__, "--check", model]),
+        "paper": (100, train("paper", f"--model={model}", "--epochs=3")),
+        "cold": (60, train("cold", *SPEEDRUN)),
+        "warm": (30, train("warm", *SPEEDRUN, "--seed=1")),  # Decoded images and compiled programs are cached.
+        "step": (200, [sys.executable, str(TOOLS / "benchmark.py"), *timing, f"--json={runs / 'step.json'}"]),
+    } | ({"airbench": (110, [options.peer_python, options.airbench])} if options.airbench else {})
 
 
 def main() -> None:
@@ -93,6 +84,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/accelerator"))
     parser.add_argument("--data-dir", help="CIFAR-10's binary release")
     parser.add_argument("--peer-python", default=sys.executable, help="the interpreter that has PyTorch")
+    parser.add_argument("--airbench", metavar="SCRIPT", help="a copy of airbench with its data, to run on this card")
     parser.add_argument("--smoke", action="store_true")
     parser.add_argument("--check", metavar="MODEL", help="run the numerical check alone")
     options, results = parser.parse_args(), {}
@@ -108,7 +100,7 @@ def main() -> None:
         for name, (limit, arguments) in stages(options, runs).items():
             print(f"== {name}", flush=True)
             started = time.monotonic()
-            process = subprocess.Popen([sys.executable, *arguments], env=environment, start_new_session=True)
+            process = subprocess.Popen(arguments, env=environment, start_new_session=True)
             try:
                 process.wait(limit)
             except subprocess.TimeoutExpired:
