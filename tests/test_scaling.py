@@ -1,5 +1,6 @@
 """Several devices and several processes, all on this machine's CPU and on loopback."""
 
+import runpy
 import shutil
 import socket
 import time
@@ -16,7 +17,7 @@ from nmax import devices, models, pipeline
 from nmax.models import cost
 from nmax.training import start
 from nmax.training.step import Batch
-from tests.helpers import QUICK, QUICK_FLAGS, Tiny, command, history, python, spawn, table, tinted
+from tests.helpers import QUICK, QUICK_FLAGS, ROOT, Tiny, command, history, python, spawn, table, tinted
 
 # Adam scales rounding errors up to whole steps where a gradient is zero. This network has no such parameter.
 MODEL = ["--model=speednet", "--width=0.125", "--size=12"]
@@ -155,3 +156,11 @@ def test_a_run_folder_of_format_1_opens_and_resumes():
     before = history("run")
     nmax.train(tinted(), **QUICK | {"model": Tiny(), "lr": 0.02, "epochs": 3}, out="run")
     assert history("run")[:-1] == before
+
+
+def test_nothing_compiles_after_the_first_epoch_or_for_another_seed():
+    watch = runpy.run_path(str(ROOT / "tools" / "check_steady.py"))["watch"]
+    flags = QUICK | {"model": Tiny(), "epochs": 4, "batch_size": 7, "patience": 1}
+    first, second = ([count for count, _ in watch(tinted(), **flags, seed=seed)] for seed in (0, 1))
+    assert first == [first[0]] * 4 != [0] * 4
+    assert second == [0] * 4
