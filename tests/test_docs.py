@@ -1,4 +1,5 @@
 import re
+import runpy
 import shlex
 
 import pytest
@@ -30,3 +31,10 @@ def test_the_commands_parse():
 def test_the_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^):#]+)[#)]", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_results_page_shows_its_data():
+    tool = runpy.run_path(str(ROOT / "tools" / "results_page.py"))
+    page = tool["PAGE"].read_text("utf-8")
+    assert {match[2] for match in tool["TABLE"].finditer(page)} == {p.name for p in (ROOT / "docs/results").iterdir()}
+    assert page == tool["rebuilt"]()
