@@ -34,6 +34,7 @@ CONTENDERS = {
     "keras:tensorflow": "Keras on TensorFlow",
     "keras:tensorflow-bfloat16": "Keras on TensorFlow, bfloat16",
     "keras:jax": "Keras on JAX",
+    "matrix:bfloat16": "its arithmetic at the matrix rate",
 }
 FAMILIES = (
     "nmafnet:96:64",

@@ -16,7 +16,7 @@ if __name__ == "__main__":
     started = time.perf_counter()
     run, parameters = importlib.import_module(f"on_{framework}").prepare(json.loads(input()), setting)
     run(2)
-    version = importlib.metadata.version({"nmax": "jax", "flax": "jax"}.get(framework, framework))
+    version = importlib.metadata.version(framework if framework in ("torch", "keras") else "jax")
     print(
         json.dumps({"parameters": parameters, "start": time.perf_counter() - started, "version": version}), file=answers
     )
