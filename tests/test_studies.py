@@ -125,3 +125,11 @@ def test_only_small_runs_share_a_cpu(monkeypatch):
             return nn.Dense(2)(nn.relu(nn.Conv(5, (3, 3))(x)))
 
     assert cost.map_values(Two(), 8) == 8 * 8 * (5 + 2)
+
+
+@pytest.mark.parametrize(("spare", "expected"), [(1 << 10, 1), (1 << 34, together.MOST)])
+def test_an_accelerators_memory_sets_how_many_share_it(photos, monkeypatch, spare, expected):
+    plan = pipeline.plan(photos, QUICK | {"model": Tiny()})
+    monkeypatch.setattr(together.jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(together.devices, "spare_memory", lambda: spare)
+    assert together.room([plan], None) == expected

@@ -168,8 +168,10 @@ def _summary(
 
     extended = any(look != seeds for look in looks)
     remarks = [
-        f"Test accuracy in per cent, on {images:,} images, over {seeds} seeds{', with --tta' * first.config.tta}.",
-        f"Differences are paired by seed, and their intervals are corrected for {len(others)} comparisons.",
+        f"Test accuracy in per cent, on {images:,} images, over {seeds} seed{'s' * (seeds > 1)}"
+        f"{', with --tta' * first.config.tta}.",
+        "Differences are paired by seed"
+        + (f", and their intervals are corrected for {len(others)} comparisons." if len(others) > 1 else "."),
         "Verdicts cover the variation between seeds, not between data sets.",
     ]
     if any(result["diverged"] for found in results.values() for result in found):

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from nmax import UserError, models
+from nmax import UserError, models, ops
 from nmax.models import cost, initial
-from nmax.models.layers import KERAS, Layers
+from nmax.models.layers import KERAS
 from nmax.models.network import Network
 from tests.helpers import random_variables
 
@@ -185,7 +185,7 @@ def test_a_unit_matches_flax_in_training_and_with_folded_statistics():
 
 
 def test_the_shuffle_mixes_groups_and_changes_no_count():
-    assert Layers.shuffle(None, np.arange(6).reshape(1, 1, 1, 6), 2).ravel().tolist() == [0, 3, 1, 4, 2, 5]
+    assert ops.shuffle(np.arange(6.0).reshape(1, 1, 1, 6), 2).ravel().tolist() == [0, 3, 1, 4, 2, 5]
     assert measured("shufflenet-g3", 5, 64, channel_shuffle=False) == measured("shufflenet-g3", 5, 64)
     mixing = [models.create("shufflenet-g3", 5, lowering="plain", channel_shuffle=on) for on in (True, False)]
     programs = [jax.make_jaxpr(model.apply)(cost.shapes(model, 8), np.zeros((1, 8, 8, 3))) for model in mixing]
