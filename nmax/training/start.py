@@ -31,7 +31,7 @@ def _drawn(scorer: Scorer, seed: int) -> dict[str, Any]:
     key, shape = jax.random.key(seed), (1, scorer.view.size, scorer.view.size, scorer.view.channels)
     trace = jax.make_jaxpr(lambda key: scorer.model.init(key, jnp.zeros(shape), train=False), return_shape=True)
     program, shapes = trace(key)
-    draws, _ = dce_jaxpr(program.jaxpr, used_outputs=True, instantiate=True)
+    draws, _ = dce_jaxpr(program.jaxpr, [True] * len(program.out_avals), instantiate=True)
     values = jax.core.eval_jaxpr(draws, program.consts, key)
     return dict(jax.tree.unflatten(jax.tree.structure(shapes), jax.device_get(values)))
 
