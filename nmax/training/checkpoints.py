@@ -94,7 +94,7 @@ def remove(folders: Iterable[Path]) -> None:
 @contextlib.contextmanager
 def _checkpointer() -> Iterator[ocp.Checkpointer]:
     """One that acts for this process alone, since every process holds the whole state."""
-    logging.getLogger("absl").setLevel(logging.ERROR)
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # It logs the errors that it also raises.
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(me, {me}, f"process{me}")
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, use_compression=False)

@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import resource
 import shutil
 import signal
 from pathlib import Path
@@ -137,6 +138,18 @@ def test_a_full_disk_leaves_earlier_work_intact(monkeypatch):
         nmax.train(tinted(), **TINY | {"epochs": 3}, out="run")
     assert checkpoints.complete(Path("run/checkpoints"), "state") == kept
     assert nmax.train(tinted(), **TINY | {"epochs": 3}, out="run").summary["epochs"] == 3
+
+
+def test_a_drive_that_refuses_the_arrays_gives_one_message(tmp_path, caplog):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
+    try:
+        with pytest.raises(UserError, match="Could not write the checkpoint"):
+            checkpoints.save(tmp_path / "state", {"weights": np.arange(1 << 20)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not (tmp_path / "state").exists()
+    assert "Traceback" not in caplog.text
 
 
 def test_a_slow_drive_gets_few_checkpoints(tmp_path):
