@@ -85,6 +85,7 @@ def main() -> None:
     parser.add_argument("--data-dir", help="CIFAR-10's binary release")
     parser.add_argument("--peer-python", default=sys.executable, help="the interpreter that has PyTorch")
     parser.add_argument("--airbench", metavar="SCRIPT", help="a copy of airbench with its data, to run on this card")
+    parser.add_argument("--skip", nargs="+", default=[], metavar="STAGE", help="check, paper, cold, warm or step")
     parser.add_argument("--smoke", action="store_true")
     parser.add_argument("--check", metavar="MODEL", help="run the numerical check alone")
     options, results = parser.parse_args(), {}
@@ -98,6 +99,8 @@ def main() -> None:
             os.environ | {"PYTHONPATH": path, "NMAX_CACHE": scratch, "PYTHONUNBUFFERED": "1"},
         )
         for name, (limit, arguments) in stages(options, runs).items():
+            if name in options.skip:
+                continue
             print(f"== {name}", flush=True)
             started = time.monotonic()
             process = subprocess.Popen(arguments, env=environment, start_new_session=True)
