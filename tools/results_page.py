@@ -3,7 +3,7 @@
     cp runs/my-study/summary.json docs/results/my-study.json && python tools/results_page.py
 
 A table follows a line `<!-- my-study.json -->`. After the name may come the published accuracy of each variant, in per
-cent, or the word `noise` for the noise curves.
+cent (`-` where there is none), or the word `noise` for the noise curves.
 """
 
 import json
@@ -11,6 +11,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from nmax.evaluation.metrics import interval
 from nmax.reports import study
 
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
@@ -19,7 +20,11 @@ TABLE = re.compile(r"^(<!-- (\S+\.json) (.*)-->\n)(?:\|.*\n)*", re.MULTILINE)
 
 def scores(summary: dict[str, Any], published: list[str]) -> list[list[str]]:
     rows = [study.HEADER[:7], *(row[:7] for row in study.rows(summary))]
-    figures = ["published", *(published or [""] * len(summary["variants"]))]
+    if summary["seeds"] == 1:  # That allows no verdict, and leaves only the chance in the choice of test images.
+        spans = [interval(variant["mean"], summary["counts"]["test"]) for variant in summary["variants"]]
+        column = ["95% interval over images", *(f"{100 * low:.1f} to {100 * high:.1f}" for low, high in spans)]
+        rows = [[*row[:2], cell] for row, cell in zip(rows, column, strict=True)]
+    figures = ["published", *(figure.strip("-") for figure in published or [""] * len(summary["variants"]))]
     rows = [[name, figure, *rest] for (name, *rest), figure in zip(rows, figures, strict=True)]
     filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
     return [list(row) for row in zip(*filled, strict=True)]
