@@ -5,6 +5,7 @@ import functools
 import glob
 import os
 import platform
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -61,6 +62,11 @@ def cpu_features() -> frozenset[str]:
     return frozenset(word for line in lines if line.startswith(("flags", "Features")) for word in line.split())
 
 
+def cores() -> int:
+    """How many this process may use: under Slurm or `taskset`, fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def precision(setting: str) -> str:
     """What `auto` means here: bfloat16 where the hardware multiplies it."""
     if setting != "auto":
@@ -85,7 +91,11 @@ def jit(function: Callable[..., Any], over: Mesh, **options: Any) -> Callable[..
         with onednn.enabled(direct):
             return function(*arguments)
 
-    compiler |= onednn.OPTIONS if direct else {}
+    if direct:
+        compiler |= onednn.OPTIONS
+        # oneDNN's scratch memory is sized for XLA's threads at compile time, and the process aborts if there are more
+        # at run time. The key of JAX's persistent cache leaves their number out, but includes the program's name.
+        traced.__name__ += f"_on_{os.environ.get('PJRT_NPROC') or os.environ.get('NPROC') or cores()}_threads"
     return jax.jit(traced, out_shardings=replicated(over), compiler_options=compiler, **options)
 
 

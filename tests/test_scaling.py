@@ -3,6 +3,7 @@
 import runpy
 import shutil
 import socket
+import sys
 import time
 from pathlib import Path
 
@@ -164,3 +165,23 @@ def test_nothing_compiles_after_the_first_epoch_or_for_another_seed():
     first, second = ([count for count, _ in watch(tinted(), **flags, seed=seed)] for seed in (0, 1))
     assert first == [first[0]] * 4 != [0] * 4
     assert second == [0] * 4
+
+
+CONVOLUTION = """
+import os, sys
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
+import jax.numpy as jnp
+from nmax import devices
+from nmax.ops import onednn, windows
+x, kernel = jnp.ones((8, 16, 16, 32), jnp.bfloat16), jnp.ones((3, 3, 32, 32), jnp.bfloat16)
+window = windows.Window.over(x, 3, 1, "SAME")
+print(devices.jit(lambda x, kernel: onednn.convolve(window, x, kernel), devices.mesh())(x, kernel).max())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It sets the cores of a process.")
+def test_a_cache_of_programs_serves_more_threads_than_filled_it():
+    cache = {"JAX_COMPILATION_CACHE_DIR": "programs", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    for cores, threads in [(1, {}), (2, {}), (2, {"NPROC": "3"}), (2, {"NPROC": "3", "PJRT_NPROC": "4"})]:
+        assert str(3 * 3 * 32) in python("-c", CONVOLUTION, cores, **cache, **threads).split()
+    assert any(Path("programs").iterdir())

@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import nmax
-from nmax import UserError, pipeline, results
+from nmax import UserError, devices, pipeline, results
 from nmax.models import cost
 from nmax.reports import study as report
 from nmax.studies import statistics, together, variants
@@ -114,7 +114,7 @@ def test_seeds_at_once_stop_on_a_signal_and_end_as_seeds_in_turn(monkeypatch):
 
 
 def test_only_small_runs_share_a_cpu(monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 3)
+    monkeypatch.setattr(devices, "cores", lambda: 3)
     small = pipeline.plan(tinted(), QUICK | {"model": Tiny()})
     large = pipeline.plan(tinted(), QUICK | {"model": "cnn-a", "size": 128, "batch_size": 512})
     assert [together.room(plans, None) for plans in ([small], [small, large])] == [3, 1]

@@ -1,7 +1,6 @@
 """Several runs at once on one device. They are threads, so that they share each compiled step and the device itself."""
 
 import math
-import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -47,5 +46,5 @@ def _fitting(plan: Plan) -> int:
     maps = cost.map_values(model, view.size, view.channels) * config.batch_size // config.accumulate
     needed = PARAMETER_BYTES * parameters + MAP_BYTES * maps
     if jax.default_backend() == "cpu":
-        return min(MOST, os.cpu_count() or 1, CPU_BYTES // needed)
+        return min(MOST, devices.cores(), CPU_BYTES // needed)
     return min(MOST, devices.spare_memory() // (needed + math.prod(plan.data.decoded.pixels.shape)))
