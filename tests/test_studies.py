@@ -85,6 +85,7 @@ def test_tuning_never_scores_the_test_split():
     summary = nmax.compare(tinted(), 1, **flags, tune_lr=True, out="study")
     trials = {float(path.name[5:]): history(path)[0]["val_accuracy"] for path in Path("study/variant-1").glob("rate-*")}
     assert trials[round(summary["variants"][0]["lr"], 6)] == max(trials.values())
+    assert "one seed cannot tell" in Path("study/table.md").read_text()
     assert (len(trials), list(Path("study").glob("*/rate-*/summary.json"))) == (3, [])
     with pytest.raises(UserError, match="cannot vary"):
         nmax.compare(tinted(), split_seed=[1, 2])

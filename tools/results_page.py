@@ -27,6 +27,7 @@ def scores(summary: dict[str, Any], published: list[str]) -> list[list[str]]:
     figures = ["published", *(figure.strip("-") for figure in published or [""] * len(summary["variants"]))]
     rows = [[name, figure, *rest] for (name, *rest), figure in zip(rows, figures, strict=True)]
     filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    filled = filled if summary["comparisons"] else filled[1:]  # A lone variant needs no name.
     return [list(row) for row in zip(*filled, strict=True)]
 
 

@@ -37,7 +37,8 @@ def rows(summary: Summary) -> list[list[str]]:
     def compared(c: Summary | None) -> list[str]:
         if c is None:
             return ["", "", "baseline", ""]
-        return [f"{100 * c['difference']:+.2f}", span(c["interval"], "+"), c["verdict"], str(c["seeds_needed"] or "")]
+        verdict = c["verdict"] if c["interval"] else "one seed cannot tell"
+        return [f"{100 * c['difference']:+.2f}", span(c["interval"], "+"), verdict, str(c["seeds_needed"] or "")]
 
     return [
         [
