@@ -27,7 +27,6 @@ def scores(summary: dict[str, Any], published: list[str]) -> list[list[str]]:
     figures = ["published", *(figure.strip("-") for figure in published or [""] * len(summary["variants"]))]
     rows = [[name, figure, *rest] for (name, *rest), figure in zip(rows, figures, strict=True)]
     filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    filled = filled if summary["comparisons"] else filled[1:]  # A lone variant needs no name.
     return [list(row) for row in zip(*filled, strict=True)]
 
 
@@ -42,7 +41,8 @@ def noise(summary: dict[str, Any]) -> list[list[str]]:
 
 def table(match: re.Match[str]) -> str:
     summary, words = json.loads((PAGE.with_suffix("") / match[2]).read_text("utf-8")), match[3].split()
-    head, *body = noise(summary) if words == ["noise"] else scores(summary, words)
+    rows = noise(summary) if words == ["noise"] else scores(summary, words)
+    head, *body = rows if summary["comparisons"] else [row[1:] for row in rows]  # A lone variant needs no name.
     return match[1] + "".join(f"| {' | '.join(row)} |\n" for row in [head, ["---"] * len(head), *body])
 
 
