@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import nmax
-from nmax import cli, console
+from nmax import cli
+from nmax.system import console
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from nmax.errors import UserError
+from nmax.system.errors import UserError
 
 if TYPE_CHECKING:
     from nmax import activations as activations
     from nmax import models as models
     from nmax.data.sources import Source
-    from nmax.trained import Run
+    from nmax.runs.trained import Run
 
 __version__ = "0.1.0"
 __all__ = ["UserError", "activations", "compare", "load", "models", "train"]
@@ -26,14 +26,15 @@ def train(data: Source, **settings: Any) -> Run:
             pairs under `train`, `val` and `test`.
         settings: The flags of `nmax train`, as keywords. `model` may be a Linen module, and `act` a function.
     """
-    from nmax import pipeline
+    from nmax.runs import train as pipeline
 
     return pipeline.train(data, settings)
 
 
 def load(path: str | os.PathLike[str], *, model: Any = None, act: Any = None) -> Run:
     """Open a run folder. A run that used your own `model` or `act` needs it again, since the folder holds no code."""
-    from nmax import devices, trained
+    from nmax.runs import trained
+    from nmax.system import devices
 
     devices.keep_compiled_programs()
     return trained.Run(path, model=model, act=act)

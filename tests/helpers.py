@@ -11,8 +11,9 @@ import jax
 import numpy as np
 from PIL import Image
 
-from nmax import cli, pipeline
+from nmax import cli
 from nmax.models import cost
+from nmax.runs import train as pipeline
 
 ROOT = Path(__file__).parents[1]
 CLASSES = ("blue", "green", "red")

@@ -82,7 +82,7 @@ def test_importing_loads_jax_alone_and_changes_no_setting():
         "-c",
         "import sys, jax; before = dict(jax.config.values); import nmax.activations\n"
         "assert not {'flax', 'optax', 'PIL', 'rich'} & set(sys.modules)\n"
-        "import nmax.pipeline; assert all(jax.config.values[k] == v for k, v in before.items())\n"
+        "import nmax.runs.train; assert all(jax.config.values[k] == v for k, v in before.items())\n"
         "assert not {'tensorflow', 'tensorflow_datasets', 'matplotlib', 'sklearn'} & set(sys.modules)",
     )
 

@@ -34,7 +34,7 @@ def test_the_links_lead_somewhere(page):
 
 
 def test_the_results_page_shows_its_data():
-    tool = runpy.run_path(str(ROOT / "tools" / "results_page.py"))
+    tool = runpy.run_path(str(ROOT / "tools/docs/results_page.py"))
     page = tool["PAGE"].read_text("utf-8")
     assert {match[2] for match in tool["TABLE"].finditer(page)} == {p.name for p in (ROOT / "docs/results").iterdir()}
     assert page == tool["rebuilt"]()

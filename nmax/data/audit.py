@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nmax.data.dataset import Dataset
-from nmax.errors import listed
+from nmax.system.errors import listed
 
 TINY = 10
 IMBALANCE = 5

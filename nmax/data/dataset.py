@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nmax import storage
-from nmax.config import Config
-from nmax.data import cache, splits
-from nmax.data.framing import Framing
+from nmax.config.specs import SplitSpec
+from nmax.data import splits
+from nmax.data.images import cache
+from nmax.data.images.framing import Framing
 from nmax.data.listing import Listing, in_order
-from nmax.errors import listed, require
+from nmax.system import storage
+from nmax.system.errors import listed, require
 
 OVERSAMPLE = 10
 """Under `--limit`, this many times the limit are decoded, so that the splits held out of them can fill it too."""
@@ -59,10 +60,10 @@ class Dataset:
         )
 
 
-def load(listing: Listing, framing: Framing, config: Config, class_names: Sequence[str] | None = None) -> Dataset:
+def load(listing: Listing, framing: Framing, spec: SplitSpec, class_names: Sequence[str] | None = None) -> Dataset:
     """Decode and split. The classes are `class_names`, by default those of the training images."""
-    if config.limit and listing.arrays is None:
-        listing = _thinned(listing, config.limit)
+    if spec.limit and listing.arrays is None:
+        listing = _thinned(listing, spec.limit)
     require(listing.items, f"No labelled image was found.{listed(listing.problems, 20)}")
     decoded = cache.load(listing, framing)
     good = np.setdiff1d(np.arange(len(listing.items)), list(decoded.errors))
@@ -74,7 +75,7 @@ def load(listing: Listing, framing: Framing, config: Config, class_names: Sequen
     labels = np.full(len(listing.items), -1, np.int32)
     labels[good] = _indices([(item.label, item.split) for item in items], class_names)
     given = np.array([item.split for item in items], str)
-    rows = splits.make(given, labels[good], decoded.digests[good], decoded.groups[good], config)
+    rows = splits.make(given, labels[good], decoded.digests[good], decoded.groups[good], spec)
     # In order of content, so that a run does not depend on the files' names or on the order of a label file.
     ordered = {
         split: good[found][np.lexsort((decoded.digests[good[found]], labels[good[found]]))]

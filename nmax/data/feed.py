@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from nmax import devices
-from nmax.data.cache import Pixels
+from nmax.data.images.cache import Pixels
+from nmax.system import devices
 
 
 class Feed:

@@ -26,6 +26,8 @@ class Item(NamedTuple):
     path: str
     label: str
     split: str = "train"
+    group: str = ""
+    """The patient, video or site, if there is one. Items that share it stay in one split."""
 
 
 @dataclass
@@ -38,6 +40,8 @@ class Listing:
     arrays: np.ndarray | None = None
     class_names: list[str] | None = None
     """The publisher's order of the classes, if there is one."""
+    reading: str = ""
+    """What gave the labels, the splits and the groups, in a sentence for the user."""
     ignored: Counter[str] = field(default_factory=Counter)
     unlabelled: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)

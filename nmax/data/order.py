@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nmax.config import Config
+from nmax.config.schema import Config
 
 
 def steps_per_epoch(count: int, batch_size: int) -> int:

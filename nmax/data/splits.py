@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from nmax.config import Config
+from nmax.config.specs import SplitSpec
 from nmax.data.listing import SPLITS
-from nmax.errors import require
+from nmax.system.errors import require
 
 
 def ranks(digests: np.ndarray, seed: int) -> np.ndarray:
@@ -18,13 +18,13 @@ def ranks(digests: np.ndarray, seed: int) -> np.ndarray:
 
 
 def make(
-    given: np.ndarray, labels: np.ndarray, digests: np.ndarray, groups: np.ndarray, config: Config
+    given: np.ndarray, labels: np.ndarray, digests: np.ndarray, groups: np.ndarray, spec: SplitSpec
 ) -> dict[str, np.ndarray]:
     """The rows of each split. `given` names the split that the source puts each row in; missing ones are held out."""
-    rank, part = ranks(digests, config.split_seed), given.astype("U5")
-    wanted = {"test": config.test_fraction, "val": config.val_fraction}
+    rank, part = ranks(digests, spec.split_seed), given.astype("U5")
+    wanted = {"test": spec.test_fraction, "val": spec.val_fraction}
     missing = {split: share for split, share in wanted.items() if share and split not in given}
-    pools = {"test": "train", "val": config.val_from if "test" in given else "train"}
+    pools = {"test": "train", "val": spec.val_from if "test" in given else "train"}
     require(
         sum(share for split, share in missing.items() if pools[split] == "train") < 1,
         "--val-fraction and --test-fraction leave no training images. Lower them.",
@@ -32,9 +32,9 @@ def make(
     for split, share in missing.items():
         _hold_out(part, pools[split], split, share * np.bincount(labels[given == pools[split]]), labels, groups, rank)
     rows = {split: np.flatnonzero(part == split) for split in SPLITS}
-    if not config.val_fraction:
+    if not spec.val_fraction:
         rows["val"] = rows["val"][:0]
-    return {split: stratified(found, labels, rank, config.limit) for split, found in rows.items()}
+    return {split: stratified(found, labels, rank, spec.limit) for split, found in rows.items()}
 
 
 def stratified(rows: np.ndarray, labels: np.ndarray, rank: np.ndarray, limit: int | None) -> np.ndarray:

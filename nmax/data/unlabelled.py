@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from nmax import console
-from nmax.data import archives
-from nmax.data.arrays import as_pixels
-from nmax.data.cache import in_parallel
-from nmax.data.decode import UnreadableError, decode, read_bytes, true_colour
-from nmax.data.folders import find_images
-from nmax.data.framing import Framing
-from nmax.errors import listed, require
+from nmax.data.images.cache import in_parallel
+from nmax.data.images.decode import UnreadableError, decode, read_bytes, true_colour
+from nmax.data.images.framing import Framing
+from nmax.data.sources import archives
+from nmax.data.sources.arrays import as_pixels
+from nmax.data.sources.folders import find_images
+from nmax.system import console
+from nmax.system.errors import listed, require
 
 
 def read(images: Any, framing: Framing, skip_unreadable: bool) -> Iterator[tuple[str, np.ndarray]]:

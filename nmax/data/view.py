@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nmax.data.framing import Framing
+from nmax.data.images.framing import Framing
 
 LUMA = (0.299, 0.587, 0.114)
 NOISE_SEED = 2023

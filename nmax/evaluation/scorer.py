@@ -12,9 +12,9 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from nmax import devices
 from nmax.data.feed import Feed
 from nmax.data.view import View, add_fixed_noise, unit_range
+from nmax.system import devices
 
 Variables = Mapping[str, Any]
 PIXELS_A_BATCH = {"cpu": 1 << 17}

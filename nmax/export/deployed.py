@@ -8,7 +8,7 @@ import jax.export
 import jax.numpy as jnp
 from jax import Array, lax
 
-from nmax.data.framing import Framing
+from nmax.data.images.framing import Framing
 from nmax.evaluation.scorer import Scorer, Variables
 
 

@@ -11,9 +11,9 @@ import jax.export
 import numpy as np
 from PIL import Image
 
-from nmax import storage
-from nmax.errors import require, unknown
 from nmax.export.deployed import Deployed
+from nmax.system import storage
+from nmax.system.errors import require, unknown
 
 Runner = Callable[[np.ndarray], np.ndarray]
 SIGNATURE = b"nmax_classifier"

@@ -10,8 +10,8 @@ from jax.extend import core
 from onnx import helper, numpy_helper
 
 import nmax
-from nmax.errors import require
 from nmax.export import onnx_rules
+from nmax.system.errors import require
 
 OPSET, IR_VERSION = 18, 8
 Value = str | np.ndarray

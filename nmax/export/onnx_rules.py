@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nmax.errors import require
+from nmax.system.errors import require
 
 Rule = Callable[..., Any]
 CALLS = {"jit", "pjit", "closed_call", "checkpoint", "remat", "remat2", "custom_jvp_call", "custom_vjp_call"}

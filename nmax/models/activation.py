@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from nmax.activations import ACTIVATIONS, ALPHA, GAMMA, Activation, nmaf
-from nmax.errors import UserError, first_line, require, unknown
+from nmax.system.errors import UserError, first_line, require, unknown
 
 LEARNED = "nmaf-learned"
 MARGIN = 1e-6

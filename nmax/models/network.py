@@ -8,9 +8,9 @@ from jax import Array
 
 from nmax import ops
 from nmax.activations import Activation
-from nmax.errors import require
 from nmax.models.layers import Convention, Layers
 from nmax.ops.lowering import widen
+from nmax.system.errors import require
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from nmax.errors import UserError, first_line, require
-from nmax.models.densenet import DEPTHS as DENSENET_DEPTHS
 from nmax.models.registry import MODELS
-from nmax.models.vgg import GROUPS as VGG_GROUPS
+from nmax.models.zoo.densenet import DEPTHS as DENSENET_DEPTHS
+from nmax.models.zoo.vgg import GROUPS as VGG_GROUPS
+from nmax.system.errors import UserError, first_line, require
 
 Names = Iterator[tuple[str | None, str | None]]
 """For each of nmax's layers in turn: timm's name for its kernel, and for its BatchNorm."""

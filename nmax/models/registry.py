@@ -12,22 +12,11 @@ from jax.typing import DTypeLike
 
 from nmax import ops
 from nmax.activations import Activation
-from nmax.errors import require, unknown
-from nmax.models import (
-    activation,
-    densenet,
-    inception,
-    initial,
-    nmafnet,
-    resnet,
-    shufflenet,
-    small,
-    speednet,
-    vgg,
-    xception,
-)
+from nmax.models import activation, initial
 from nmax.models.layers import KERAS, TORCH, Convention
 from nmax.models.network import Blueprint, Network
+from nmax.models.zoo import densenet, inception, nmafnet, resnet, shufflenet, small, speednet, vgg, xception
+from nmax.system.errors import require, unknown
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from nmax.errors import unknown
 from nmax.ops import onednn
+from nmax.system.errors import unknown
 
 LOWERINGS = ("auto", "plain")
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from nmax.errors import require
+from nmax.system.errors import require
 
 Size = int | tuple[int, int]
 Padding = str | int

@@ -6,8 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from nmax import devices
-from nmax.config import Config
+from nmax.config.schema import Config
 from nmax.data import audit, splits
 from nmax.data.augment import Augmentation
 from nmax.data.dataset import Dataset
@@ -16,6 +15,7 @@ from nmax.data.view import add_fixed_noise, unit_range
 from nmax.evaluation import calibration, metrics, saliency
 from nmax.evaluation.scorer import Scorer, Variables
 from nmax.reports import pages, plots
+from nmax.system import devices
 
 MISTAKES, SAMPLES, CONFUSIONS = 12, 16, 8
 NOISE_LEVELS = (0.0, 0.05, 0.1, 0.2)

@@ -8,12 +8,14 @@ from pathlib import Path
 from statistics import median_low
 from typing import Any
 
-from nmax import console, devices, pipeline, runs, storage
-from nmax.config import SETTINGS, Config
+from nmax.config.schema import SETTINGS, Config
 from nmax.data import sources
-from nmax.errors import require
 from nmax.reports import study as report
+from nmax.runs import folder as runs
+from nmax.runs import train as pipeline
 from nmax.studies import statistics, together, variants
+from nmax.system import console, devices, storage
+from nmax.system.errors import require
 from nmax.training import checkpoints
 from nmax.training.loop import DivergedError
 

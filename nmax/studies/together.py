@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import jax
 
-from nmax import devices
 from nmax.models import cost
-from nmax.pipeline import Plan
+from nmax.runs.train import Plan
+from nmax.system import devices
 from nmax.training.loop import Interrupted, caught_signals
 
 MOST = 4
@@ -17,8 +16,6 @@ CPU_BYTES = 2 << 30
 """What the runs may take together on a CPU, where a container's true limit cannot be asked for."""
 PARAMETER_BYTES, MAP_BYTES = 40, 12
 """A parameter comes with a gradient, moments and copies for checkpoints, and a map with a gradient and patches."""
-
-T = TypeVar("T")
 
 
 def room(plans: Iterable[Plan], asked: int | None) -> int:
@@ -28,7 +25,7 @@ def room(plans: Iterable[Plan], asked: int | None) -> int:
     return max(1, min(limits))
 
 
-def run(jobs: Sequence[Callable[[], T]], at_once: int) -> list[T]:
+def run[T](jobs: Sequence[Callable[[], T]], at_once: int) -> list[T]:
     """The jobs' results. A signal stops those under way at a checkpoint, and starts no more."""
 
     def start(job: Callable[[], T]) -> T:

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from nmax import assembly, settings
-from nmax.config import SETTINGS, flag
-from nmax.errors import require
+from nmax.config.schema import SETTINGS, flag
+from nmax.runs import assembly, settings
+from nmax.system.errors import require
 
 SAME_TEST = ("val_fraction", "test_fraction", "val_from", "split_seed", "limit", "seed", "preset")
 """These decide which images or seeds are compared, so they cannot vary."""

@@ -18,8 +18,8 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from nmax import storage
-from nmax.errors import UserError, first_line
+from nmax.system import storage
+from nmax.system.errors import UserError, first_line
 
 MANIFEST = "manifest.json"
 

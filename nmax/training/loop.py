@@ -11,13 +11,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from nmax import console, devices
-from nmax.config import Config
+from nmax.config.schema import Config
 from nmax.data.dataset import Dataset
 from nmax.data.feed import Feed
 from nmax.data.order import epoch_order, steps_per_epoch
-from nmax.errors import UserError
 from nmax.evaluation import calibration, metrics
+from nmax.system import console, devices
+from nmax.system.errors import UserError
 from nmax.training import schedule
 from nmax.training.progress import Keeper, Progress
 from nmax.training.step import Batch, State, Trainer, compiled

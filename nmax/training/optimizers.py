@@ -10,7 +10,7 @@ from flax import traverse_util
 from jax import Array
 
 from nmax import ops
-from nmax.config import Config
+from nmax.config.schema import Config
 from nmax.ops.lowering import product
 
 Params = dict[str, Any]

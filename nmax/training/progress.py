@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
-from nmax import console, devices
-from nmax.errors import UserError
+from nmax.system import console, devices
+from nmax.system.errors import UserError
 from nmax.training import checkpoints
 from nmax.training.schedule import Plateau
 from nmax.training.step import State

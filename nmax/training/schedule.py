@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from nmax.config import Config
+from nmax.config.schema import Config
 
 MIN_DELTA = 1e-4
 """Keras's tolerance. It is absolute, so it works for scores of either sign."""

@@ -10,12 +10,13 @@ import numpy as np
 from flax import traverse_util
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from nmax.config import Config
+from nmax.config.schema import Config
 from nmax.data.dataset import Dataset
-from nmax.errors import require
 from nmax.evaluation.scorer import Scorer
-from nmax.models import LearnedNMAF, Network, cost, pretrained, speednet
+from nmax.models import LearnedNMAF, Network, cost, pretrained
 from nmax.models.layers import WHITENING
+from nmax.models.zoo import speednet
+from nmax.system.errors import require
 from nmax.training.step import State, Trainer
 
 WHITENING_PIXELS = 1 << 20

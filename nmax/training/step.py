@@ -13,12 +13,13 @@ from flax import traverse_util
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from nmax import devices, ops
-from nmax.config import Config
+from nmax import ops
+from nmax.config.schema import Config
 from nmax.data.augment import Augmentation
 from nmax.data.view import unit_range
 from nmax.evaluation.scorer import Scorer, Variables
 from nmax.models.layers import Norm
+from nmax.system import devices
 from nmax.training import optimizers
 from nmax.training.optimizers import Params
 

@@ -2,9 +2,9 @@ import jax
 import numpy as np
 import pytest
 
-from nmax.config import Config
+from nmax.config.schema import Config
 from nmax.data.augment import Augmentation
-from nmax.data.framing import Framing
+from nmax.data.images.framing import Framing
 from nmax.data.order import epoch_order
 from nmax.data.view import View, add_fixed_noise
 

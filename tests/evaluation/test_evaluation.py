@@ -5,13 +5,13 @@ import pytest
 from scipy import special, stats
 from sklearn import metrics as oracle
 
-from nmax import devices
 from nmax.data.feed import Feed
-from nmax.data.framing import Framing
+from nmax.data.images.framing import Framing
 from nmax.data.view import View
 from nmax.evaluation import calibration, metrics, saliency
 from nmax.evaluation.scorer import Scorer
 from nmax.models.layers import FeatureMap
+from nmax.system import devices
 
 pytestmark = pytest.mark.core
 

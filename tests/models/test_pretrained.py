@@ -1,4 +1,4 @@
-"""`tools/check_pretrained.py` compares with timm itself. Here a ResNet-18 in timm's layout is computed by hand."""
+"""`tools/checks/pretrained.py` compares with timm itself. Here a ResNet-18 in timm's layout is computed by hand."""
 
 import jax
 import numpy as np

@@ -9,9 +9,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from jax import lax
 
-from nmax import devices, ops
+from nmax import ops
 from nmax.activations import nmaf
 from nmax.ops import onednn, patches
+from nmax.system import devices
 
 pytestmark = pytest.mark.core
 

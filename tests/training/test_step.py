@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from nmax import ops, pipeline
-from nmax.config import Config
-from nmax.models import speednet
+from nmax import ops
+from nmax.config.schema import Config
+from nmax.models.zoo import speednet
+from nmax.runs import train as pipeline
 from nmax.training import optimizers, schedule, start
 from nmax.training.step import Batch, compiled
 from tests.helpers import Tiny, tinted

@@ -1,0 +1,1 @@
+"""From a file to stored pixels: decoding, framing, the cache, and the search for copies."""

@@ -1,0 +1,78 @@
+"""Unpacks zip and tar archives into the cache, within limits."""
+
+import shutil
+import tarfile
+import zipfile
+import zlib
+from pathlib import Path
+
+from nmax.system import cache, storage
+from nmax.system.errors import UserError, first_line, require
+
+SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+MAX_BYTES = 256 << 30
+MAX_FILES = 5_000_000
+MAX_RATIO = 200
+"""Beyond its first GiB, an archive may grow at most this many times. Photos hardly grow at all."""
+
+
+def is_archive(path: Path) -> bool:
+    return path.is_file() and path.name.lower().endswith(SUFFIXES)
+
+
+def unpack(archive: Path) -> Path:
+    """The folder that holds the archive's files. It is made anew when the archive changes."""
+    home = cache.folder("unpacked") / storage.digest(str(archive.resolve()))
+    folder = home / storage.digest(storage.stamp(archive))
+    with storage.locked(home.with_suffix(".lock")):
+        if not folder.is_dir():
+            shutil.rmtree(home, ignore_errors=True)
+            partial = home / storage.PARTIAL
+            partial.mkdir(parents=True)
+            try:
+                (_unzip if archive.suffix.lower() == ".zip" else _untar)(archive, partial)
+                partial.rename(folder)
+            except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError, OSError) as error:
+                if getattr(error, "errno", None):  # The fault is the disk's, not the archive's.
+                    raise
+                raise UserError(
+                    f"{archive} is damaged or cannot be unpacked ({first_line(error)}). "
+                    "Download it again, or unpack it yourself and give the folder."
+                ) from error
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+    return folder
+
+
+def _unzip(archive: Path, folder: Path) -> None:
+    try:  # macOS and Linux write UTF-8 names without saying so.
+        opened = zipfile.ZipFile(archive, metadata_encoding="utf-8")
+    except UnicodeDecodeError:
+        opened = zipfile.ZipFile(archive)
+    with opened:
+        members = opened.infolist()
+        _check_limits(archive, len(members), sum(member.file_size for member in members))
+        for member in members:
+            member.filename = member.filename.replace("\\", "/")
+            opened.extract(member, folder)
+
+
+def _untar(archive: Path, folder: Path) -> None:
+    size = 0
+    with tarfile.open(archive) as opened:
+        for count, member in enumerate(opened, 1):
+            size += member.size
+            _check_limits(archive, count, size)
+            opened.extract(member, folder, filter="data")
+        while opened.fileobj and opened.fileobj.read(1 << 20):  # The checksum is at the very end.
+            size += 1 << 20
+            _check_limits(archive, 0, size)
+
+
+def _check_limits(archive: Path, files: int, size: int) -> None:
+    limit = min(MAX_BYTES, (1 << 30) + MAX_RATIO * archive.stat().st_size)
+    require(
+        files <= MAX_FILES and size <= limit,
+        f"{archive} unpacks to more than the limit of {limit / 2**30:.1f} GiB or {MAX_FILES:,} files. "
+        "If you trust it, unpack it yourself and give the folder.",
+    )

@@ -1,0 +1,168 @@
+"""The devices of this process and of its peers, and how arrays are spread over them."""
+
+import ctypes
+import functools
+import glob
+import os
+import platform
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from nmax.ops import onednn
+from nmax.system import cache, storage
+from nmax.system.errors import UserError, first_line
+
+CPU_INFO = Path("/proc/cpuinfo")
+
+
+@functools.cache
+def mesh(local: bool = False) -> Mesh:
+    """Every device, or those of this host, along one axis that splits the batch."""
+    return Mesh(np.array(jax.local_devices() if local else jax.devices()), ("data",), axis_types=(AxisType.Auto,))
+
+
+def replicated(over: Mesh) -> NamedSharding:
+    return NamedSharding(over, PartitionSpec())
+
+
+def split(over: Mesh, axis: int = 0) -> NamedSharding:
+    return NamedSharding(over, PartitionSpec(*[None] * axis, "data"))
+
+
+def replicate(tree: Any, over: Mesh) -> Any:
+    """A copy of host arrays on each device."""
+    return jax.tree.map(lambda x: place(np.array(x), replicated(over)), tree)
+
+
+def place(x: np.ndarray, sharding: NamedSharding, read: Callable[[np.ndarray], np.ndarray] = np.asarray) -> jax.Array:
+    """Spread `read(x)` over the devices. Each host reads only the parts that its own devices hold."""
+    parts = sharding.addressable_devices_indices_map(x.shape)
+    shards = [jax.device_put(read(x[index or ()]), device) for device, index in parts.items()]
+    return jax.make_array_from_single_device_arrays(x.shape + shards[0].shape[x.ndim :], sharding, shards)
+
+
+def names() -> list[str]:
+    return [f"{device.device_kind}:{device.id}" for device in jax.devices()]
+
+
+def label() -> str:
+    count, kind = jax.device_count(), jax.devices()[0].device_kind
+    return kind if count == 1 else f"{count} x {kind}"
+
+
+@functools.cache
+def cpu_features() -> frozenset[str]:
+    lines = CPU_INFO.read_text().splitlines() if CPU_INFO.exists() else []
+    return frozenset(word for line in lines if line.startswith(("flags", "Features")) for word in line.split())
+
+
+def cores() -> int:
+    """How many this process may use: under Slurm or `taskset`, fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def precision(setting: str) -> str:
+    """What `auto` means here: bfloat16 where the hardware multiplies it."""
+    if setting != "auto":
+        return setting
+    device = jax.devices()[0]
+    if device.platform == "cpu":
+        gains = bool(cpu_features() & {"avx512_bf16", "amx_bf16"})
+    else:
+        capability = str(getattr(device, "compute_capability", ""))
+        gains = not capability[:1].isdigit() or float(capability) >= 8
+    return "bfloat16" if gains else "float32"
+
+
+def jit(function: Callable[..., Any], over: Mesh, **options: Any) -> Callable[..., Any]:
+    """`jax.jit`, with the results on every device. A CPU gets oneDNN and 512-bit vectors, which XLA leaves unused."""
+    cpu = jax.default_backend() == "cpu"
+    direct = cpu and onednn.available()
+    compiler = {"xla_cpu_prefer_vector_width": 512} if cpu and "avx512f" in cpu_features() else {}
+
+    @functools.wraps(function)
+    def traced(*arguments: Any) -> Any:
+        with onednn.enabled(direct):
+            return function(*arguments)
+
+    if direct:
+        compiler |= onednn.OPTIONS
+        # oneDNN's scratch memory is sized for XLA's threads at compile time, and the process aborts if there are more
+        # at run time. The key of JAX's persistent cache leaves their number out, but includes the program's name.
+        traced.__name__ += f"_on_{os.environ.get('PJRT_NPROC') or os.environ.get('NPROC') or cores()}_threads"
+    return jax.jit(traced, out_shardings=replicated(over), compiler_options=compiler, **options)
+
+
+def release_freed_memory() -> None:
+    """Hand back what the compiler has finished with. glibc would keep it: 0.6 GiB after NMAFNet's step."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def spare_memory() -> int:
+    """How many bytes a data set may take on an accelerator. A CPU reads the cache where it is."""
+    statistics = jax.local_devices()[0].memory_stats() or {}
+    return int(statistics.get("bytes_limit", 0)) // 4 if jax.default_backend() != "cpu" else 0
+
+
+def unused_accelerator() -> str | None:
+    """A warning, if this machine has an accelerator that JAX is not going to use."""
+    if jax.default_backend() != "cpu" or os.environ.get("JAX_PLATFORMS") == "cpu":
+        return None
+    for extra, pattern in {"cuda": "/dev/nvidia[0-9]*", "tpu": "/dev/accel[0-9]*"}.items():
+        if glob.glob(pattern) or (extra == "tpu" and os.environ.get("TPU_ACCELERATOR_TYPE")):
+            return (
+                f"This machine has an accelerator, but JAX will use the CPU. Install nmax with the extra {extra!r}, "
+                "and close any other process that holds the device."
+            )
+    return None
+
+
+def keep_compiled_programs() -> None:
+    """Turn on JAX's persistent cache, unless the user has. Entries are machine code, so each CPU has its own."""
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        machine = storage.digest(platform.machine(), platform.processor(), sorted(cpu_features()))
+        jax.config.update("jax_compilation_cache_dir", str(cache.folder("programs") / machine))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def join_hosts() -> None:
+    """Start `jax.distributed`: from `NMAX_COORDINATOR` and its companions, or as a TPU pod or Slurm describes it."""
+    if jax.distributed.is_initialized():
+        return
+    try:
+        if address := os.environ.get("NMAX_COORDINATOR"):
+            jax.distributed.initialize(
+                address,
+                int(os.environ["NMAX_PROCESSES"]),
+                int(os.environ["NMAX_RANK"]),
+                cluster_detection_method="deactivate",
+                coordinator_bind_address=address,
+            )
+        else:
+            jax.distributed.initialize()
+    except (KeyError, ValueError, RuntimeError) as error:
+        raise UserError(
+            f"--distributed could not join the other hosts ({first_line(error)}). Outside a TPU pod or Slurm, "
+            "set NMAX_COORDINATOR (host:port), NMAX_PROCESSES and NMAX_RANK."
+        ) from error
+
+
+def is_leader() -> bool:
+    """Whether this is the process that writes."""
+    return jax.process_index() == 0
+
+
+def agree(*values: float) -> list[float]:
+    """The greatest of each value over all processes, so that they all take the same turn."""
+    if jax.process_count() == 1:
+        return list(values)
+    from jax.experimental import multihost_utils
+
+    return list(multihost_utils.process_allgather(np.array(values, np.float32)).max(0).tolist())

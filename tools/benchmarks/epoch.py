@@ -1,0 +1,79 @@
+"""Times a whole epoch of a real run against its bare step, and the scoring of images. It takes `nmax train`'s flags.
+
+    python tools/benchmarks/epoch.py cifar10 --preset huang
+
+The epoch has its batching, augmentation, BatchNorm's recount, validation and checkpoint. The bare step has one batch
+that is already on the device, and no augmentation. It takes turns with the epoch, off the epoch's clock.
+"""
+
+import math
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
+
+import jax
+import numpy as np
+
+from nmax import cli
+from nmax.runs import folder as runs
+from nmax.runs import train as pipeline
+from nmax.system import console
+from nmax.training.loop import Loop
+from nmax.training.step import Batch, Trainer, compiled
+
+TURNS, TURN_SECONDS = 8, 3.0
+
+
+class Bare:
+    def __init__(self, loop: Loop) -> None:
+        plain = dict.fromkeys(("shift", "rotation", "zoom", "brightness", "noise", "train_noise"), 0.0)
+        trainer = Trainer(loop.trainer.scorer, replace(loop.trainer.config, **plain, min_area=1.0), loop.trainer.mesh)
+        rows = np.resize(loop.rows[: loop.config.batch_size], (loop.capacity, loop.config.batch_size))
+        rates = np.full(loop.capacity, loop.config.lr / 100, np.float32)
+        batches = Batch(loop.feed.take(rows), loop.data.labels[rows], np.zeros(rows.shape, bool), rates)
+        self._advance, self._batches = compiled(trainer)[0], jax.device_put(batches)
+        self._state = jax.tree.map(lambda x: x.copy(), loop.state)
+        self.take(1)
+        self.turn = min(loop.capacity, math.ceil(TURN_SECONDS / self.take(4) * 4))
+
+    def take(self, steps: int) -> float:
+        started = time.perf_counter()
+        self._state = jax.block_until_ready(self._advance(self._state, self._batches, np.int32(steps)))
+        return time.perf_counter() - started
+
+
+def measure(loop: Loop) -> tuple[float, float]:
+    """The seconds of the second epoch, and of as many bare steps. The first is cut short, since it only compiles."""
+    bare, pause, turns, ends = Bare(loop), loop._pause, [], []
+
+    def pause_and_take_a_turn(**options: object) -> None:
+        pause(**options)
+        if ends and len(turns) < TURNS * loop.progress.step / loop.steps:
+            turns.append(bare.take(bare.turn))
+
+    loop.progress.step = max(0, loop.steps - 8)
+    with mock.patch.object(loop, "_pause", pause_and_take_a_turn):
+        loop.run(lambda _: ends.append(time.perf_counter()))
+    return ends[1] - ends[0] - sum(turns), np.mean(turns) / bare.turn * loop.steps
+
+
+def main() -> None:
+    flags = vars(cli.parser().parse_args(["train", *sys.argv[1:]]))
+    data, _ = flags.pop("data"), flags.pop("command")
+    with tempfile.TemporaryDirectory() as folder, console.quiet():
+        loop = pipeline.open_loop(
+            pipeline.plan(data, flags | {"epochs": 2, "out": folder}), runs.RunFolder(Path(folder))
+        )
+        whole, bare = measure(loop)
+    print(f"An epoch takes {whole:.1f} s, and its {loop.steps} bare steps {bare:.1f} s: {bare / whole:.0%} of it.")
+    if len(rows := loop.data.splits["val"]):
+        started = time.perf_counter()
+        loop.trainer.scorer.logits(loop.state.variables(), loop.feed, rows)
+        print(f"Validation scores {len(rows) / (time.perf_counter() - started):,.0f} images a second.")
+
+
+if __name__ == "__main__":
+    main()
