@@ -1,37 +1,10 @@
-"""The recipes, and each paper's protocol with its published result. All of it is data."""
+"""Each paper's protocol with its published result. All of it is data."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-RECIPES: dict[str, Mapping[str, Any]] = {
-    "paper": {"init": "gentle", "flip": "random", "shift": 0.1},
-    "fast": {
-        "optimizer": "muon",
-        "lr": 0.07,
-        "schedule": "linear",
-        "epochs": 8,
-        "batch_size": 256,
-        "label_smoothing": 0.1,
-        "standardise": True,
-        "flip": "alternate",
-        "shift": 0.0625,
-    },
-    "finetune": {
-        "pretrained": True,
-        "lr": 5e-4,
-        "schedule": "linear",
-        "freeze": 0.81,  # All of ResNet-50 but its last stage.
-        "epochs": 3,
-        "batch_size": 32,
-        "label_smoothing": 0.1,
-        "flip": "alternate",
-        "min_area": 0.5,
-    },
-}
-OWN_MODEL = "resnet50"
-"""The model for a user's own images."""
-AUGMENTATIONS = ("flip", "shift", "rotation", "zoom", "min_area", "brightness", "train_noise")
+from nmax.config.recipes import RECIPES
 
 
 @dataclass(frozen=True)

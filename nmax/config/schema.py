@@ -1,41 +1,59 @@
-"""Every setting of a run. The command's flags and the keywords of `nmax.train` are these fields."""
+"""The flat settings that users give, and the specs that they resolve into."""
 
 import numbers
 import typing
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, field, fields, make_dataclass
+from typing import Any, Literal, Self
 
 from nmax.config import specs
 from nmax.system.errors import require, unknown
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(
-    specs.OutputSpec,
-    specs.AugmentationSpec,
-    specs.OrderSpec,
-    specs.ScheduleSpec,
-    specs.OptimizerSpec,
-    specs.RecipeSpec,
-    specs.ModelSpec,
-    specs.SplitSpec,
-    specs.ViewSpec,
-    specs.SourceSpec,
-):
-    """Resolved settings, checked on construction."""
+class Specs:
+    """All of a run's settings. Only `runs` and `studies` hold them all; other code takes the spec that it reads."""
+
+    source: specs.SourceSpec = field(metadata={"group": "data"})
+    view: specs.ViewSpec = field(metadata={"group": "data"})
+    split: specs.SplitSpec = field(metadata={"group": "data"})
+    model: specs.ModelSpec = field(metadata={"group": "model"})
+    recipe: specs.RecipeSpec = field(metadata={"group": "training"})
+    schedule: specs.ScheduleSpec = field(metadata={"group": "training"})
+    optimizer: specs.OptimizerSpec = field(metadata={"group": "training"})
+    order: specs.OrderSpec = field(metadata={"group": "training"})
+    augmentation: specs.AugmentationSpec = field(metadata={"group": "augmentation"})
+    output: specs.OutputSpec = field(metadata={"group": "output"})
 
     def __post_init__(self) -> None:
-        for name, value in checked({item.name: getattr(self, item.name) for item in fields(self)}).items():
-            object.__setattr__(self, name, value)
-        specs.ModelSpec.__post_init__(self)
-        require(
-            self.batch_size % self.accumulate == 0,
-            f"--accumulate {self.accumulate} does not divide --batch-size {self.batch_size}. Change one of them.",
+        size, parts = self.order.batch_size, self.optimizer.accumulate
+        require(size % parts == 0, f"--accumulate {parts} does not divide --batch-size {size}. Change one of them.")
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> Self:
+        """Check flat settings, and deal them out. Those that are missing take their declared defaults."""
+        values = checked(settings)
+        kinds: dict[str, Any] = {part.name: part.type for part in fields(cls)}
+        return cls(
+            **{
+                name: kind(**{item.name: values[item.name] for item in fields(kind) if item.name in values})
+                for name, kind in kinds.items()
+            }
         )
 
+    def flat(self) -> dict[str, Any]:
+        return {name: value for part in asdict(self).values() for name, value in part.items()}
 
-SETTINGS = {item.name: item for item in fields(Config)}
+    def changed(self, **settings: Any) -> Self:
+        return self.of(self.flat() | settings)
+
+
+SETTINGS = {item.name: item for part in fields(Specs) for item in fields(part.type)}  # type: ignore[arg-type]
+GROUPS = {item.name: part.metadata["group"] for part in fields(Specs) for item in fields(part.type)}  # type: ignore[arg-type]
+FREE = frozenset(name for name, item in SETTINGS.items() if item.metadata["free"])
+"""These do not shape the weights, so they may change when a run resumes."""
+Config = make_dataclass("Config", [(name, item.type) for name, item in SETTINGS.items()], frozen=True)
+"""The flat record that `Run.config` shows."""
 
 
 def flag(name: str) -> str:
@@ -52,6 +70,11 @@ def kinds(name: str) -> tuple[type, ...]:
     """The types that a setting allows."""
     annotation: Any = SETTINGS[name].type
     return (str,) if choices(name) else typing.get_args(annotation) or (annotation,)
+
+
+def departures(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that are not at their declared defaults."""
+    return {name: value for name, value in settings.items() if value != SETTINGS[name].default}
 
 
 def checked(settings: Mapping[str, Any]) -> dict[str, Any]:

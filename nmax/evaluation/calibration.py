@@ -7,6 +7,8 @@ import numpy as np
 from nmax.evaluation.metrics import log_softmax
 
 BINS = 10
+MOST_LOGITS = 1 << 22
+"""A sample of this many logits is enough to fit one number."""
 
 
 class Reliability(NamedTuple):
@@ -43,7 +45,6 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(np.exp(minimize_scalar(loss, bounds=(-4, 6), method="bounded").x))
 
 
-def reliability(chances: np.ndarray, labels: np.ndarray) -> Reliability:
-    confidence, right = chances.max(-1), chances.argmax(-1) == labels
+def reliability(confidence: np.ndarray, right: np.ndarray) -> Reliability:
     _, band, count = np.unique(np.minimum(confidence * BINS, BINS - 1) // 1, return_inverse=True, return_counts=True)
     return Reliability(np.bincount(band, confidence) / count, np.bincount(band, right) / count, count)

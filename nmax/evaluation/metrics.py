@@ -1,13 +1,15 @@
 """Scores of predictions against labels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 TOP = 5
+MATRIX_CLASSES = 1000
+"""Beyond this many classes, the confusion matrix is given by its occupied cells alone."""
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -24,36 +26,69 @@ def interval(accuracy: float, count: int, level: float = 0.95) -> tuple[float, f
     return min(max(low, 0.0), accuracy), max(min(high, 1.0), accuracy)
 
 
-def headline(logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+class Answers(NamedTuple):
+    """What the scores need of each image's logits, so that memory does not grow with images times classes."""
+
+    labels: np.ndarray
+    guesses: np.ndarray
+    losses: np.ndarray
+    in_top: np.ndarray
+    raw_confidence: np.ndarray
+    confidence: np.ndarray
+    """Calibrated."""
+
+    @classmethod
+    def of(cls, batches: Iterable[np.ndarray], labels: np.ndarray, temperature: float = 1.0) -> Self:
+        parts, done = [], 0
+        for logits in batches:
+            truth, logs = labels[done : (done := done + len(logits))], log_softmax(logits)
+            own = np.take_along_axis(logs, truth[:, None], 1)
+            ahead = (logs > own) | ((logs == own) & (np.arange(logs.shape[1]) < truth[:, None]))
+            confidences = (np.exp(x.max(-1)) for x in (logs, log_softmax(logits / temperature)))
+            parts.append((truth, logits.argmax(-1), -own[:, 0], ahead.sum(-1) < TOP, *confidences))
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @property
+    def right(self) -> np.ndarray:
+        return np.asarray(self.guesses == self.labels)
+
+
+def headline(answers: Answers) -> dict[str, float]:
     """Loss, accuracy, and balanced accuracy, which is the mean recall of the classes that are present."""
-    right, support = logits.argmax(-1) == labels, np.bincount(labels)
+    right, support = np.bincount(answers.labels, answers.right), np.bincount(answers.labels)
     return {
-        "loss": float(-log_softmax(logits)[np.arange(len(labels)), labels].mean()),
-        "accuracy": float(right.mean()),
-        "balanced_accuracy": float((np.bincount(labels, right)[support > 0] / support[support > 0]).mean()),
+        "loss": float(answers.losses.mean()),
+        "accuracy": float(answers.right.mean()),
+        "balanced_accuracy": float((right[support > 0] / support[support > 0]).mean()),
     }
 
 
-def scores(logits: np.ndarray, labels: np.ndarray, class_names: Sequence[str]) -> dict[str, Any]:
-    """Every score, from one set of logits. The confusion matrix has a row for each true class."""
-    classes = len(class_names)
-    confusion = np.bincount(labels * classes + logits.argmax(-1), minlength=classes**2).reshape(classes, classes)
-    right, support, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
+def confusions(answers: Answers) -> list[list[int]]:
+    """The occupied cells of the confusion matrix: the true class, the answer and the count."""
+    cells, counts = np.unique(np.column_stack([answers.labels, answers.guesses]), axis=0, return_counts=True)
+    return list(np.column_stack([cells, counts]).tolist())
+
+
+def scores(answers: Answers, class_names: Sequence[str]) -> dict[str, Any]:
+    """Every score, from one set of answers. The confusion matrix has a row for each true class."""
+    classes, labels, guesses = len(class_names), answers.labels, answers.guesses
+    right, support, predicted = (np.bincount(x, minlength=classes) for x in (labels[answers.right], labels, guesses))
     each = {
         "precision": right / np.maximum(predicted, 1),
         "recall": right / np.maximum(support, 1),
         "f1": 2 * right / np.maximum(support + predicted, 1),
     }
-    result: dict[str, Any] = {"count": len(labels), **headline(logits, labels)}
+    result: dict[str, Any] = {"count": len(labels), **headline(answers)}
     result["accuracy_interval"] = list(interval(result["accuracy"], len(labels)))
     if classes > TOP:
-        top = np.argsort(-logits, axis=-1, kind="stable")[:, :TOP]
-        result["top5_accuracy"] = float((top == labels[:, None]).any(-1).mean())
+        result["top5_accuracy"] = float(answers.in_top.mean())
     for mean, weights in {"macro": np.sign(support + predicted), "weighted": support}.items():
         result[mean] = {name: float(np.average(values, weights=weights)) for name, values in each.items()}
     result["per_class"] = {
         name: {**{score: float(values[i]) for score, values in each.items()}, "support": int(support[i])}
         for i, name in enumerate(class_names)
     }
-    result["confusion_matrix"] = confusion.tolist()
-    return result
+    if classes > MATRIX_CLASSES:
+        return result | {"confusion_cells": confusions(answers)}
+    matrix = np.bincount(labels * classes + guesses, minlength=classes**2).reshape(classes, classes)
+    return result | {"confusion_matrix": matrix.tolist()}

@@ -1,9 +1,9 @@
 """Logits for stored images, each counted exactly once."""
 
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -14,21 +14,33 @@ from jax.sharding import Mesh
 
 from nmax.data.feed import Feed
 from nmax.data.view import View, add_fixed_noise, unit_range
+from nmax.ops.compile import jit
 from nmax.system import devices
 
 Variables = Mapping[str, Any]
 PIXELS_A_BATCH = {"cpu": 1 << 17}
 """Input pixels for each device. On a CPU, small batches stay in the cache."""
-VIEWS = ((0, 0.25), (-1, 0.125), (1, 0.125))
-"""The diagonal shifts of test-time augmentation and their weights. Each is also mirrored."""
+
+
+class Views(NamedTuple):
+    """Test-time augmentation: whether to add each image's mirror, and its diagonal shifts by one pixel."""
+
+    mirrored: bool = False
+    shifted: bool = False
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """A model with the way that it sees stored images."""
+    """A model with the way that it sees stored images. Scorers with one `key` and view share compiled programs."""
 
-    model: nn.Module
+    model: nn.Module = field(compare=False)
     view: View
+    key: Hashable = None
+    """By default the model. A user's own code can change, or have no hash, so it gives its fingerprint instead."""
+
+    def __post_init__(self) -> None:
+        if self.key is None:
+            object.__setattr__(self, "key", self.model)
 
     def inputs(self, pixels: Array, ids: Array | None = None, noise: Array | None = None) -> Array:
         images = unit_range(pixels)
@@ -42,39 +54,40 @@ class Scorer:
 
     def batch_size(self, mesh: Mesh) -> int:
         pixels = PIXELS_A_BATCH.get(jax.default_backend(), 1 << 21)
-        return int(mesh.size * np.clip(pixels // self.view.size**2, 4, 512))
+        return int(mesh.size * np.clip(pixels // self.view.size**2, 1 + 3 * (self.view.size <= 512), 512))
 
-    def logits(
+    def batches(
         self,
         variables: Variables,
         feed: Feed,
         rows: np.ndarray,
         ids: np.ndarray | None = None,
         noise: float = 0.0,
-        tta: bool = False,
+        views: Views = Views(),
         batch_size: int | None = None,
-    ) -> np.ndarray:
-        """A row of logits for each of `rows`. `ids` key the noise. The last batch's padding is dropped."""
-        size = batch_size or self.batch_size(feed.mesh)
-        score, outputs = _compiled(self, feed.mesh, tta), []
+    ) -> Iterator[np.ndarray]:
+        """The logits of `rows`, a batch at a time. `ids` key the noise. The last batch's padding is dropped."""
+        size, score, ahead = batch_size or self.batch_size(feed.mesh), _compiled(self, feed.mesh, views), []
         for batch in np.resize(rows, (-(-len(rows) // size), size)):
             noisy = ids is not None and noise
             keys = (devices.place(ids[batch], devices.split(feed.mesh)), np.float32(noise)) if noisy else ()  # type: ignore[index]
-            outputs.append(score(variables, feed.take(batch), *keys))
-            jax.block_until_ready(outputs[-2:-1])  # Reads one batch ahead, and no further.
-        return np.concatenate(jax.device_get(outputs))[: len(rows)]
+            ahead.append(score(variables, feed.take(batch), *keys))
+            if len(ahead) > 1:  # Reads one batch ahead, and no further.
+                yield np.asarray(ahead.pop(0))
+        yield np.asarray(ahead[0])[: (len(rows) - 1) % size + 1]
 
 
 @functools.lru_cache(maxsize=16)
-def _compiled(scorer: Scorer, mesh: Mesh, tta: bool) -> Any:
+def _compiled(scorer: Scorer, mesh: Mesh, views: Views) -> Any:
     def score(variables: Variables, pixels: Array, *noise: Array) -> Array:
         inputs = scorer.inputs(pixels, *noise)
-        if not tta:
+        if not any(views):
             return scorer.forward(variables, inputs)
         padded, size = jnp.pad(inputs, ((0, 0), (1, 1), (1, 1), (0, 0)), "edge"), scorer.view.size
-        shifted = [padded[:, 1 + shift : 1 + shift + size, 1 + shift : 1 + shift + size] for shift, _ in VIEWS]
-        views = jnp.stack([view for images in shifted for view in (images, images[:, :, ::-1])])
-        weights = np.repeat(np.array([weight for _, weight in VIEWS], np.float32), 2)[:, None, None]
-        return (weights * jax.lax.map(functools.partial(scorer.forward, variables), views)).sum(0)
+        shifts = {1: 0.5, 0: 0.25, 2: 0.25} if views.shifted else {1: 1.0}  # Each start in `padded`, and its weight.
+        sides = (1, -1) if views.mirrored else (1,)
+        seen = jnp.stack([padded[:, at : at + size, at : at + size][:, :, ::side] for at in shifts for side in sides])
+        weights = np.repeat(np.float32(list(shifts.values())) / len(sides), len(sides))[:, None, None]
+        return (weights * jax.lax.map(functools.partial(scorer.forward, variables), seen)).sum(0)
 
-    return devices.jit(score, mesh)
+    return jit(score, mesh)

@@ -1,8 +1,6 @@
-"""Builds the model and its view of the data from a configuration."""
+"""Builds the model, and its view of the data, from specs."""
 
-import zlib
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import flax.linen as nn
@@ -10,76 +8,58 @@ import jax
 import numpy as np
 
 from nmax import models
-from nmax.runs import folder as runs
-from nmax.runs import settings
-from nmax.activations import ACTIVATIONS
-from nmax.activations import Activation
-from nmax.config.schema import Config
-from nmax.data.images.framing import Framing
+from nmax.config.resolve import MODEL_OPTIONS, Traits
+from nmax.config.schema import departures
+from nmax.config.specs import AugmentationSpec, ModelSpec, OrderSpec, ViewSpec
+from nmax.data.images import framing
+from nmax.data.listing import Listing
 from nmax.data.view import View
+from nmax.evaluation.scorer import Views
+from nmax.models import activation, cost, pretrained, registry
+from nmax.runs.own import CUSTOM, Own
 from nmax.system.errors import require
-from nmax.models import activation
-from nmax.models import cost
-from nmax.models import pretrained
 
 STATISTICS_PIXELS = 1 << 22
 
 
-@dataclass(frozen=True)
-class Own:
-    """A model or an activation that the user gave as a Python object."""
-
-    model: nn.Module | None = None
-    act: Activation | None = None
-
-
-def separate(flags: Mapping[str, Any]) -> tuple[dict[str, Any], Own]:
-    """Flags that hold only names, and the objects that some of those names stand for."""
-    plain = {name: value for name, value in flags.items() if value is not None}
-    plain |= {name: str(value) for name, value in plain.items() if hasattr(value, "__fspath__")}
-    own, model, act = Own(), plain.get("model"), plain.get("act")
-    if isinstance(model, nn.Module):
-        title = model.blueprint.name if isinstance(model, models.Network) else type(model).__name__
-        plain["model"], own = runs.CUSTOM + title, replace(own, model=model)
-    if callable(act):
-        known = [name for name, function in ACTIVATIONS.items() if function is act]
-        plain["act"] = known[0] if known else runs.CUSTOM + getattr(act, "__name__", type(act).__name__)
-        own = own if known else replace(own, act=act)
-    return plain, own
+def traits(name: str) -> Traits:
+    if name.startswith(CUSTOM):
+        return Traits()
+    entry, source = registry.entry(name), pretrained.SOURCES.get(name)
+    weights: dict[str, Any] | None = source and {"crop": source.crop, "kernel": source.kernel}
+    if weights and name == "vgg16":  # Its dense layers fix its size.
+        weights["size"] = entry.size
+    return Traits(entry.act, (entry.min_size, entry.size), list(filter(entry.accepts, MODEL_OPTIONS)), weights)
 
 
-def network(config: Config, classes: int, own: Own, dtype: str = "float32", lowering: str = "auto") -> nn.Module:
+def network(spec: ModelSpec, classes: int, own: Own, **options: Any) -> nn.Module:
+    """`options` are those of `models.create` that the spec does not decide."""
     if own.model is not None:
         return own.model
-    act = own.act or activation.named(config.act, config.alpha, config.gamma)
-    frozen = round(config.freeze * len(list(pretrained.source(config.model).names()))) if config.freeze else 0
-    options = settings.model_options(config) | {"gentle": config.init == "gentle"}
-    return models.create(config.model, classes, act, dtype=dtype, lowering=lowering, frozen=frozen, **options)
+    act = own.act or activation.named(spec.act, spec.alpha, spec.gamma)
+    options |= departures({name: getattr(spec, name) for name in MODEL_OPTIONS})
+    return models.create(spec.model, classes, act, gentle=spec.init == "gentle", **options)
 
 
-def activation_digest(config: Config, own: Own) -> int | None:
-    """Stands for what the user's own activation computes, since its name stays the same when it is edited."""
-    if ":" not in config.act:
-        return None
-    act = own.act or activation.named(config.act)
-    if isinstance(act, models.LearnedNMAF):
-        return zlib.crc32(repr((act.alpha, act.gamma)).encode())
-    probe = np.linspace(-4.1, 3.9, 16, dtype=np.float32).reshape(1, 1, 1, -1)
-    return zlib.crc32(np.asarray(act(probe), np.float16).tobytes())  # type: ignore[arg-type]
+def views(order: OrderSpec, augmentation: AugmentationSpec) -> Views:
+    """The test-time views that training gave the network a chance to learn."""
+    moved = augmentation.shift or augmentation.rotation or augmentation.zoom or augmentation.min_area < 1
+    return Views(order.flip != "none", bool(moved))
 
 
-def geometry(config: Config, native: int) -> View:
+def geometry(spec: ViewSpec, listing: Listing, native: int) -> View:
     """The view before scaling. Small images are stored at their own size, and enlarged on the device."""
-    needed = config.size + 2 * round(config.size * (1 / config.crop - 1) / 2)
-    return View(Framing(min(needed, native), config.fit, config.kernel), config.size, config.size / needed, config.grey)
+    needed = spec.size + 2 * round(spec.size * (1 / spec.crop - 1) / 2)
+    stored = framing.fitted(listing, min(needed, native), spec.fit, spec.kernel)
+    return View(stored, spec.size, spec.size / needed, spec.grey)
 
 
-def scaled(view: View, config: Config, pixels: Any, rows: np.ndarray) -> View:
+def scaled(view: View, spec: ViewSpec, model: ModelSpec, pixels: Any, rows: np.ndarray) -> View:
     """`view` with the scaling of the pretrained weights, or of the training images at `rows`, if either applies."""
-    if config.pretrained:
-        source = pretrained.source(config.model)
+    if model.pretrained:
+        source = pretrained.source(model.model)
         return replace(view, mean=source.mean, std=source.std)
-    if not config.standardise:
+    if not spec.standardise:
         return view
     sample = pixels[rows[:: max(1, len(rows) * view.framing.side**2 // STATISTICS_PIXELS)]]
     mean, std = (round(float(value) / 255, 4) for value in (sample.mean(), sample.std()))

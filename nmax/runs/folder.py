@@ -1,50 +1,56 @@
-"""The files of a run folder."""
+"""The files of a run folder. Nothing else writes them, and each result appears whole or not at all."""
 
 import contextlib
-import csv
+import importlib.util
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from nmax.system import storage
-from nmax.config.schema import SETTINGS
-from nmax.config.schema import Config
-from nmax.config.schema import flag
-from nmax.system.errors import UserError
-from nmax.system.errors import require
+import flax.linen as nn
 
-FORMAT = 1
+from nmax.data.dataset import Dataset
+from nmax.runs import checkpoints, migrations
+from nmax.runs.record import FORMAT, Record
+from nmax.runs.roll import Roll
+from nmax.system import console, outputs, storage
+from nmax.system.errors import UserError, require
+from nmax.training.state import Progress, State
+
 CONFIG, METRICS, SUMMARY, LOCK = "config.json", "metrics.jsonl", "summary.json", ".lock"
-PREDICTIONS, SPLITS, REPORT = "predictions.csv", "splits.csv", "report.html"
-CUSTOM = "custom:"
-"""Starts the name of a model or activation that was given as a Python object."""
+PREDICTIONS, SPLITS, REPORT, ROLL = "predictions.csv", "splits.csv", "report.html", "images.npz"
+RESULT = "result.json"
+"""What a study notes of one of its runs."""
 
 
-def read_record(path: Path, kind: str, newest: int) -> dict[str, Any]:
-    """A JSON file that nmax wrote, in a format that this release knows."""
+def read_json(path: Path, kind: str) -> dict[str, Any]:
+    """The file that marks a run or a study, in a format that this release knows."""
     try:
-        record = json.loads(path.read_text("utf-8"))
-        version = int(record["format_version"]) if record["nmax"] == kind else None
+        stored = json.loads(path.read_text("utf-8-sig"))
+        version = int(stored["format_version"]) if stored["nmax"] == kind else 0
     except (OSError, ValueError, KeyError, TypeError):
-        version = None
+        version = 0
     require(version, f"{path.parent} is not an nmax {kind}: its {path.name} is missing, damaged or another program's.")
     require(
-        version and version <= newest,
-        f"{path.parent} has format version {version}, and this nmax reads up to {newest}. Upgrade nmax.",
+        version <= FORMAT,
+        f"{path.parent} has format version {version}, and this nmax reads up to {FORMAT}. Upgrade nmax.",
     )
-    return dict(record)
+    return dict(stored)
 
 
 @contextlib.contextmanager
 def claimed(folder: Path, marker: str) -> Iterator[None]:
     """Take `folder` for writing. It must be new, empty, or nmax's own, which the file `marker` shows."""
     require(not folder.is_file(), f"--out {folder} is a file. Name a folder.")
-    others = {path.name for path in folder.glob("*")} - {LOCK, marker + storage.PARTIAL, ".DS_Store"}
+    partials = f".nmax-*{storage.PARTIAL}"
+    others = {path.name for path in folder.glob("*") if not path.match(partials)} - {LOCK, ".DS_Store"}
     require(not others or marker in others, f"{folder} holds files that nmax did not write. Choose another --out.")
     folder.mkdir(parents=True, exist_ok=True)
     with storage.locked(folder / LOCK, f"Another command is using {folder}. Wait for it, or choose another --out."):
+        for path in folder.glob(partials):  # A kill left these.
+            path.unlink()
         yield
 
 
@@ -56,13 +62,12 @@ class RunFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
-    def record(self) -> dict[str, Any]:
-        """The contents of `config.json`: the settings, and what was derived from the data."""
+    def record(self) -> Record:
         require(self.path.is_dir(), f"There is no run folder {self.path}. Give a folder that `nmax train` wrote.")
-        return read_record(self.path / CONFIG, "run", FORMAT)
+        return Record.stored_as(migrations.run_record(read_json(self.path / CONFIG, "run")))
 
-    def config(self) -> Config:
-        return Config(**{name: value for name, value in self.record().items() if name in SETTINGS})
+    def roll(self) -> Roll:
+        return Roll.read(self.path / ROLL) if (self.path / ROLL).exists() else migrations.run_roll(self.path)
 
     def summary(self) -> dict[str, Any]:
         try:
@@ -73,41 +78,95 @@ class RunFolder:
             raise UserError(f"{self.path / SUMMARY} is damaged. Run its `nmax train` again to rewrite it.") from error
 
     def has_work(self) -> bool:
-        return any(self.checkpoints.glob("*/manifest.json"))
+        return (self.path / CONFIG).exists() and any(self.path.glob(f"**/checkpoints/*/{checkpoints.MANIFEST}"))
 
-    def write_config(self, config: Config, derived: Mapping[str, Any]) -> None:
-        storage.write_json(self.path / CONFIG, {"nmax": "run", "format_version": FORMAT, **asdict(config), **derived})
+    def best(self, epoch: int) -> Path:
+        return self.checkpoints / f"best-{epoch:06d}"
+
+    def weights(self, like: Any, epoch: int | None = None) -> tuple[Any, float]:
+        """Variables and their temperature: by default those of the last finished result, or else the best so far."""
+        epoch = epoch or self.summary().get("best_epoch")
+        found = [self.best(epoch)] if epoch else checkpoints.complete(self.checkpoints, "best")
+        require(found, f"{self.path} has no trained weights yet. Run its `nmax train` command again to resume it.")
+        variables, notes = checkpoints.restore(found[0], like)
+        return variables, notes["temperature"]
+
+    def state(self, like: State) -> tuple[State, Progress] | None:
+        """The newest sound checkpoint, or `None` if none was ever finished."""
+        found = checkpoints.complete(self.checkpoints, "state")
+        for folder in found:
+            try:
+                state, notes = checkpoints.restore(folder, like)
+                if notes["best_epoch"]:
+                    checkpoints.load(self.best(notes["best_epoch"]))
+                return state, Progress.stored_as(notes)
+            except checkpoints.DamagedError as error:
+                console.say(f"{error} Trying an earlier one.")
+        require(not found, f"No checkpoint in {self.checkpoints} is sound. Restore a backup, or start anew with --out.")
+        require(not self.summary(), f"{self.path} keeps only its best weights, so it cannot go on. Choose another --out.")
+        return None
+
+    @contextlib.contextmanager
+    def held(self, model: nn.Module | None) -> Iterator[None]:
+        """Take the folder for writing. `model` is the user's own, if the run has one."""
+        if (self.path / CONFIG).exists():
+            self.record()  # Refuses another program's folder before anything is put in it.
+        with claimed(self.path, CONFIG):
+            migrations.upgrade(self.path, model)
+            yield
+
+    def begin(self, record: Record, data: Dataset, history: list[dict[str, Any]]) -> None:
+        """Record what is about to be trained."""
+        stored = {"nmax": "run", "format_version": FORMAT, **record.as_json()}
+        storage.write_together({self.path / CONFIG: storage.as_json(stored), self.path / ROLL: Roll.of(data).as_bytes()})
+        rows = (
+            (data.path(row), data.class_names[data.labels[row]], split, f"{data.decoded.digests[row]:#018x}")
+            for split, members in data.splits.items()
+            for row in sorted(members)
+        )
+        outputs.publish(self.path, {SPLITS: storage.as_csv(("path", "label", "split", "digest"), rows)})
+        self.write_history(history)
 
     def write_history(self, history: list[dict[str, Any]]) -> None:
         storage.write(self.path / METRICS, "".join(json.dumps(record) + "\n" for record in history))
 
-    def splits_by_digest(self) -> dict[int, str]:
-        """The split that each image was in. One that was in several counts as a training image."""
-        with (self.path / SPLITS).open(encoding="utf-8", newline="") as file:
-            return {int(row["digest"], 16): row["split"] for row in reversed(list(csv.DictReader(file)))}
+    @contextlib.contextmanager
+    def tensorboard(self) -> Iterator[Callable[[str, float, int], None]]:
+        """Gives `add(name, value, epoch)`."""
+        require(importlib.util.find_spec("tensorboardX"), '--tensorboard needs nmax\'s extra "tensorboard".')
+        from tensorboardX import SummaryWriter
 
-    def require_same_run(self, config: Config, derived: Mapping[str, Any]) -> None:
-        """Refuse, by name, any change that would make this another run."""
-        before, record = self.config(), self.record()
-        changes = [
-            f"{flag(name)} was {getattr(before, name)} and is now {getattr(config, name)}"
-            for name in SETTINGS
-            if not _may_change(name, before, config)
-        ]
-        if not changes and record["data_fingerprint"] != derived["data_fingerprint"]:
-            changes = ["the data has changed in its images, labels or splits"]
-        if not changes and record["activation_digest"] != derived["activation_digest"]:
-            changes = ["your own activation has changed"]
-        require(
-            not changes,
-            f"{self.path} holds another run: {'; '.join(changes)}. Undo that to resume it, or choose another --out.",
-        )
+        with SummaryWriter(str((self.path / "tensorboard").absolute())) as writer:
+            yield writer.add_scalar
 
+    def save(self, state: State, progress: Progress, best: Any | None) -> None:
+        """Add a checkpoint, after the `best` variables that it names, if those are new. Then drop what is not needed."""
+        if best is not None:
+            checkpoints.save(self.best(progress.best_epoch), best, {"temperature": progress.temperature})
+        # The number of epochs is in the name too, since a state is saved both before and after validation.
+        newest = self.checkpoints / f"state-{int(state.step):010d}-{len(progress.history):06d}"
+        checkpoints.save(newest, state, asdict(progress), packed=True)
+        self._prune([folder for folder in checkpoints.complete(self.checkpoints, "state") if folder <= newest][:2])
 
-def _may_change(name: str, before: Config, after: Config) -> bool:
-    old, new = getattr(before, name), getattr(after, name)
-    if old == new or SETTINGS[name].metadata["free"] or name == "preset":
-        return True
-    if name == "epochs":  # A decaying rate is spent by the end, so it cannot go on.
-        return bool(new > old and after.schedule != "linear")
-    return (name == "precision" and "auto" in (old, new)) or (name == "pretrained" and bool(old and new))
+    def _prune(self, states: list[Path]) -> None:
+        """Keep `states`, the weights that they name, and those of the last finished result."""
+        notes = [self.path / SUMMARY, *(folder / checkpoints.MANIFEST for folder in states)]
+        # They are searched and not parsed, so that a damaged one still protects its weights.
+        texts = b"".join(file.read_bytes() for file in notes if file.exists())
+        kept = {*states, *(self.best(int(epoch)) for epoch in re.findall(rb'\n {2,4}"best_epoch": (\d+)', texts))}
+        ours = [path for path in self.checkpoints.iterdir() if re.match(r"(state|best)-[\d-]+($|\.orbax)", path.name)]
+        checkpoints.remove(set(ours) - kept)
+
+    def finish(self, summary: Mapping[str, Any], files: Mapping[str, str | None]) -> None:
+        """Replace the last result. The summary names its weights, and comes last, so until then the old one stands."""
+        weights = self.best(summary["best_epoch"]).relative_to(self.path).as_posix()
+        outputs.publish(self.path, {**files, SUMMARY: storage.as_json({**summary, "weights": weights})})
+        self._prune(checkpoints.complete(self.checkpoints, "state"))
+
+    def result(self) -> dict[str, Any] | None:
+        return dict(json.loads((self.path / RESULT).read_bytes())) if (self.path / RESULT).exists() else None
+
+    def retire(self, result: Mapping[str, Any]) -> None:
+        """Note a study's result, and drop the states, which are most of a run's size."""
+        storage.write_json(self.path / RESULT, result)
+        checkpoints.remove(self.checkpoints.glob("state-*"))

@@ -14,7 +14,6 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from nmax.ops import onednn
 from nmax.system import cache, storage
 from nmax.system.errors import UserError, first_line
 
@@ -80,31 +79,6 @@ def precision(setting: str) -> str:
     return "bfloat16" if gains else "float32"
 
 
-def jit(function: Callable[..., Any], over: Mesh, **options: Any) -> Callable[..., Any]:
-    """`jax.jit`, with the results on every device. A CPU gets oneDNN and 512-bit vectors, which XLA leaves unused."""
-    cpu = jax.default_backend() == "cpu"
-    direct = cpu and onednn.available()
-    compiler = {"xla_cpu_prefer_vector_width": 512} if cpu and "avx512f" in cpu_features() else {}
-
-    @functools.wraps(function)
-    def traced(*arguments: Any) -> Any:
-        with onednn.enabled(direct):
-            return function(*arguments)
-
-    if direct:
-        compiler |= onednn.OPTIONS
-        # oneDNN's scratch memory is sized for XLA's threads at compile time, and the process aborts if there are more
-        # at run time. The key of JAX's persistent cache leaves their number out, but includes the program's name.
-        traced.__name__ += f"_on_{os.environ.get('PJRT_NPROC') or os.environ.get('NPROC') or cores()}_threads"
-    return jax.jit(traced, out_shardings=replicated(over), compiler_options=compiler, **options)
-
-
-def release_freed_memory() -> None:
-    """Hand back what the compiler has finished with. glibc would keep it: 0.6 GiB after NMAFNet's step."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
-
-
 def spare_memory() -> int:
     """How many bytes a data set may take on an accelerator. A CPU reads the cache where it is."""
     statistics = jax.local_devices()[0].memory_stats() or {}
@@ -124,34 +98,31 @@ def unused_accelerator() -> str | None:
     return None
 
 
-def keep_compiled_programs() -> None:
-    """Turn on JAX's persistent cache, unless the user has. Entries are machine code, so each CPU has its own."""
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        machine = storage.digest(platform.machine(), platform.processor(), sorted(cpu_features()))
-        jax.config.update("jax_compilation_cache_dir", str(cache.folder("programs") / machine))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-
-
 def join_hosts() -> None:
     """Start `jax.distributed`: from `NMAX_COORDINATOR` and its companions, or as a TPU pod or Slurm describes it."""
     if jax.distributed.is_initialized():
         return
     try:
+        options: dict[str, Any] = {}
         if address := os.environ.get("NMAX_COORDINATOR"):
-            jax.distributed.initialize(
-                address,
-                int(os.environ["NMAX_PROCESSES"]),
-                int(os.environ["NMAX_RANK"]),
-                cluster_detection_method="deactivate",
-                coordinator_bind_address=address,
-            )
-        else:
-            jax.distributed.initialize()
+            count, rank = (int(os.environ[name]) for name in ("NMAX_PROCESSES", "NMAX_RANK"))
+            options = {"num_processes": count, "process_id": rank, "cluster_detection_method": "deactivate"}
+        address = address or os.environ.get("JAX_COORDINATOR_ADDRESS") or _detected_coordinator()
+        # Unless it is given an address, the coordinator listens on every interface.
+        bound = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", address)
+        jax.distributed.initialize(address, coordinator_bind_address=bound, **options)
     except (KeyError, ValueError, RuntimeError) as error:
         raise UserError(
             f"--distributed could not join the other hosts ({first_line(error)}). Outside a TPU pod or Slurm, "
             "set NMAX_COORDINATOR (host:port), NMAX_PROCESSES and NMAX_RANK."
         ) from error
+
+
+def _detected_coordinator() -> str | None:
+    """The address that JAX would work out for itself. It has no public way to ask."""
+    from jax._src.clusters import ClusterEnv
+
+    return ClusterEnv.auto_detect_unset_distributed_params(None, None, None, None, None, 300)[0]
 
 
 def is_leader() -> bool:

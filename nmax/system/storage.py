@@ -1,4 +1,4 @@
-"""Where the cache is, and how files are written and locked."""
+"""How files are written, locked and removed, so that a kill or a full disk loses nothing."""
 
 import contextlib
 import csv
@@ -8,7 +8,10 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import secrets
+import shutil
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,33 +49,70 @@ def locked(path: Path, busy: str | None = None) -> Iterator[None]:
         except filelock.Timeout:
             raise UserError(busy) from None
         except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP):
                 raise
         yield
 
 
+def encoded(content: str | bytes) -> bytes:
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
+
+
 def write(path: Path, content: str | bytes) -> None:
     """Replace `path` in one step, so that a kill or a full disk leaves the old file whole."""
-    partial = path.with_name(path.name + PARTIAL)
+    write_together({path: content})
+
+
+def write_together(files: Mapping[Path, str | bytes]) -> None:
+    """Write them all aside, and only then put them in place, in order."""
+    partials = {path: path.with_name(f".nmax-{secrets.token_hex(4)}{PARTIAL}") for path in files}
     try:
-        partial.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
-        partial.replace(path)
+        for path, content in files.items():
+            partials[path].write_bytes(encoded(content))
+            with contextlib.suppress(OSError):  # A private file stays private.
+                shutil.copymode(path, partials[path])
+        for path, partial in partials.items():
+            replace(partial, path)
     finally:
-        partial.unlink(missing_ok=True)
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)
+
+
+def replace(source: Path, target: Path) -> None:
+    """Rename. Windows refuses for as long as a virus scanner or an indexer holds either file."""
+    for pause in (0.05, 0.2, 1, 3):
+        with contextlib.suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)
+
+
+def remove_tree(folder: Path) -> None:
+    """Delete a folder. Its files are emptied first, since Google Drive keeps deleted ones and counts their size."""
+    for file in folder.rglob("*") if not folder.is_symlink() else ():
+        with contextlib.suppress(OSError):
+            if file.is_file(follow_symlinks=False) and file.stat().st_nlink == 1:  # A backup may share the file.
+                os.truncate(file, 0)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
 
 
 def write_json(path: Path, value: Any) -> None:
-    write(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+    write(path, as_json(value))
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a table in which no text can run as a spreadsheet formula."""
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A table in which no text can run as a spreadsheet formula."""
     text = io.StringIO()
-    csv.writer(text).writerows([header, *([_inert(cell) for cell in row] for row in rows)])
-    write(path, text.getvalue())
+    csv.writer(text).writerows([header, *([inert(cell) for cell in row] for row in rows)])
+    return text.getvalue()
 
 
-def _inert(cell: object) -> object:
+def inert(cell: object) -> object:
     if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) and not NUMBER.fullmatch(cell):
         return "'" + cell
     return cell

@@ -13,31 +13,18 @@ from flax import traverse_util
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from nmax import ops
-from nmax.config.schema import Config
-from nmax.data.augment import Augmentation
+import numpy as np
+
+from nmax.config.specs import AugmentationSpec, OptimizerSpec
+from nmax.data.augment import augmented
 from nmax.data.view import unit_range
 from nmax.evaluation.scorer import Scorer, Variables
+from nmax.models import places
 from nmax.models.layers import Norm
-from nmax.system import devices
-from nmax.training import optimizers
-from nmax.training.optimizers import Params
-
-
-class State(NamedTuple):
-    params: Params
-    fixed: dict[str, Any]
-    """The variables that no gradient changes: frozen parameters and BatchNorm's statistics."""
-    optimizer: Any
-    key: Any
-    step: Any
-    totals: Any
-    """The sums of loss and accuracy over this epoch's steps."""
-
-    def variables(self, params: Params | None = None) -> dict[str, Any]:
-        parts = [self.fixed.get("params", {}), self.params if params is None else params]
-        merged = {path: value for part in parts for path, value in traverse_util.flatten_dict(part).items()}
-        return {**self.fixed, "params": traverse_util.unflatten_dict(merged)}
+from nmax.ops.compile import jit
+from nmax.system.errors import require
+from nmax.training import optimisers
+from nmax.training.state import Params, State
 
 
 class Batch(NamedTuple):
@@ -49,26 +36,35 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Trainer:
-    """All that the compiled step depends on. Runs that differ only in seed, rate or length share one."""
+    """All that the compiled step depends on. Runs that differ only in seed, learning rate or length share one."""
 
     scorer: Scorer
-    config: Config
+    spec: OptimizerSpec
+    augmentation: AugmentationSpec
+    pretrained: bool
     mesh: Mesh
 
     @property
-    def optimizer(self) -> optax.GradientTransformation:
-        return optimizers.build(self.config, ops.Mode(jnp.dtype(self.config.precision)))
+    def optimizer(self) -> optimisers.Optimiser:
+        return optimisers.Optimiser(self.spec, self.pretrained, places.first_convolution(self.scorer.model))
 
-    @property
-    def augmentation(self) -> Augmentation:
-        c = self.config
-        return Augmentation(
-            c.shift, c.rotation, c.zoom, c.min_area, c.brightness, (c.noise**2 + c.train_noise**2) ** 0.5
-        )
+    def state(self, variables: Variables, seed: int) -> State:
+        """The state before the first step, on the host."""
+        require("params" in variables, "The model has no parameters to train.")
+        flat = traverse_util.flatten_dict(variables["params"])
+        fixed = {path: flat.pop(path) for path in list(flat) if places.is_fixed(self.scorer.model, path)}
+        params, rest = traverse_util.unflatten_dict(flat), {**variables, "params": traverse_util.unflatten_dict(fixed)}
+        zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(self.optimizer.init, params))
+        return State(params, rest, zeros, np.array([1, seed], np.uint32), np.zeros((), np.int32), np.zeros(2, np.float32))
+
+    def counts_statistics(self, state: State) -> bool:
+        """Whether any BatchNorm layer is not frozen."""
+        paths = traverse_util.flatten_dict(state.fixed.get("batch_stats", {}))
+        return not all(places.is_fixed(self.scorer.model, path) for path in paths)
 
     def forward(self, variables: Variables, inputs: Array, key: Array) -> tuple[Array, Any]:
         """The logits in training mode, and the statistics as the model would leave them."""
-        with jax.default_matmul_precision("highest" if self.config.precision == "float32" else "default"):
+        with jax.default_matmul_precision("highest" if self.spec.precision == "float32" else "default"):
             logits, changed = self.scorer.model.apply(
                 variables, inputs, train=True, mutable=["batch_stats"], rngs={"dropout": key}
             )
@@ -76,16 +72,16 @@ class Trainer:
 
     def loss(self, params: Params, state: State, inputs: Array, labels: Array, key: Array) -> tuple[Array, Array]:
         logits, _ = self.forward(state.variables(params), inputs, key)
-        targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), self.config.label_smoothing)
+        targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), self.spec.label_smoothing)
         loss = optax.softmax_cross_entropy(logits, targets).mean()
-        if self.config.weight_penalty:
-            loss += self.config.weight_penalty * sum((w * w).sum() for w in jax.tree.leaves(params) if w.ndim == 4)
+        if self.spec.weight_penalty:
+            loss += self.spec.weight_penalty * sum((w * w).sum() for w in jax.tree.leaves(params) if w.ndim == 4)
         return loss, jnp.stack([loss, (logits.argmax(-1) == labels).mean(dtype=jnp.float32)])
 
     def step(self, state: State, batch: Batch) -> State:
         augment_key, dropout_key = jax.random.split(jax.random.fold_in(state.key, state.step))
-        view, parts = self.scorer.view, self.config.accumulate
-        inputs = view.scaled(self.augmentation(augment_key, unit_range(batch.pixels), batch.mirrored, view))
+        view, parts = self.scorer.view, self.spec.accumulate
+        inputs = view.scaled(augmented(self.augmentation, augment_key, unit_range(batch.pixels), batch.mirrored, view))
         gradient = functools.partial(jax.grad(self.loss, has_aux=True), state.params, state)
         if parts == 1:
             gradients, scores = gradient(inputs, batch.labels, dropout_key)
@@ -97,8 +93,7 @@ class Trainer:
                 zero,
                 (*dealt, jax.random.split(dropout_key, parts)),
             )
-        direction, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
-        params = optimizers.descend(self.config, state.params, direction, batch.rate)
+        params, optimizer = self.optimizer.step(gradients, state.optimizer, state.params, batch.rate)
         return state._replace(params=params, optimizer=optimizer, step=state.step + 1, totals=state.totals + scores)
 
     def steps(self, state: State, batches: Batch, count: Array) -> State:
@@ -111,7 +106,7 @@ class Trainer:
         A running average lags the weights, badly so in short runs. This count uses the present weights, and the images
         as evaluation sees them, with no augmentation or dropout.
         """
-        noise = jnp.float32(self.config.noise) if self.config.noise else None
+        noise = jnp.float32(self.augmentation.noise) if self.augmentation.noise else None
 
         def add(seen: Array, statistics: Any) -> Any:
             def average(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
@@ -130,7 +125,6 @@ class Trainer:
 
 
 @functools.lru_cache(maxsize=8)
-def compiled(trainer: Trainer) -> tuple[Callable[..., State], Callable[..., State]]:
+def compiled(trainer: Trainer) -> tuple[Any, Any]:
     """`trainer.steps` and `trainer.recount` for the devices. Both use up the state that they are given."""
-    jit = functools.partial(devices.jit, over=trainer.mesh, donate_argnums=0)
-    return jit(trainer.steps), jit(trainer.recount)
+    return jit(trainer.steps, trainer.mesh, donate_argnums=0), jit(trainer.recount, trainer.mesh, donate_argnums=0)

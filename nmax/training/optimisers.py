@@ -1,6 +1,7 @@
 """Adam as Keras computes it, and Muon. Both give a direction, which the step multiplies by the rate."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -10,10 +11,10 @@ from flax import traverse_util
 from jax import Array
 
 from nmax import ops
-from nmax.config.schema import Config
+from nmax.config.specs import OptimizerSpec
+from nmax.training.state import Params
 from nmax.ops.lowering import product
 
-Params = dict[str, Any]
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 BESIDE_MUON = {"vector": 4e-3 / 0.07, "matrix": 1e-3 / 0.07, "head": 1e-3 / 0.07}
 """The rates of what Adam trains beside Muon, as multiples of `--lr`."""
@@ -57,36 +58,45 @@ def muon(mode: ops.Mode, momentum: float = 0.8) -> optax.GradientTransformation:
     return optax.chain(optax.trace(momentum, nesterov=True), orthogonal)
 
 
-def role(path: tuple[Any, ...], value: Any) -> str:
-    """`head`, the `kernel` of a convolution that mixes channels, another `matrix`, or a `vector`."""
-    if path[0] == "head":
-        return "head"
-    if value.ndim == 4 and (value.shape[2] > 1 or path[0] == "conv0"):
-        return "kernel"
-    return "matrix" if value.ndim > 1 else "vector"
+@dataclass(frozen=True)
+class Optimiser:
+    """Treats each parameter by its role. `first` is the path of the layer that reads the images, if it is known."""
 
+    spec: OptimizerSpec
+    pretrained: bool
+    first: tuple[str, ...] | None
 
-def build(config: Config, mode: ops.Mode) -> optax.GradientTransformation:
-    if config.optimizer == "muon":
-        by_role = {name: optax.chain(adam(), optax.scale(rate)) for name, rate in BESIDE_MUON.items()}
-        by_role["kernel"] = muon(mode)
-    elif config.pretrained:
-        by_size = optax.chain(adam(), optax.scale_by_param_block_rms(), optax.scale(1 / USUAL_WEIGHT))
-        head = optax.chain(adam(), optax.scale(NEW_HEAD))
-        by_role = {"kernel": by_size, "matrix": by_size, "vector": adam(), "head": head}
-    else:
-        return adam()
-    return optax.multi_transform(by_role, lambda params: traverse_util.path_aware_map(role, params))
+    def init(self, params: Params) -> Any:
+        return self._direction().init(params)
 
+    def step(self, gradients: Params, state: Any, params: Params, rate: Array) -> tuple[Params, Any]:
+        """Under Muon a kernel first returns to the norm `sqrt(outputs)`, which fixes its pace."""
 
-def descend(config: Config, params: Params, direction: Params, rate: Array) -> Params:
-    """Take the step. Under Muon a kernel first returns to the norm `sqrt(outputs)`, which fixes its pace."""
+        def moved(path: tuple[Any, ...], value: Array, step: Array) -> Array:
+            if self.spec.optimizer == "muon" and not self.pretrained and self._role(path, value) == "kernel":
+                value *= math.sqrt(value.shape[-1]) / (jnp.linalg.norm(value.ravel()) + 1e-12)
+            return value - rate * step
 
-    def rescaled(path: tuple[Any, ...], value: Array) -> Array:
-        if config.optimizer != "muon" or config.pretrained or role(path, value) != "kernel":
-            return value
-        return value * (math.sqrt(value.shape[-1]) / (jnp.linalg.norm(value.ravel()) + 1e-12))
+        direction, state = self._direction().update(gradients, state, params)
+        return jax.tree.map_with_path(moved, params, direction), state
 
-    return jax.tree.map(
-        lambda value, step: value - rate * step, traverse_util.path_aware_map(rescaled, params), direction
-    )
+    def _role(self, keys: tuple[Any, ...], value: Any) -> str:
+        """`head`, the `kernel` of a convolution that mixes channels, another `matrix`, or a `vector`."""
+        path = tuple(getattr(key, "key", None) for key in keys)
+        if path[0] == "head":
+            return "head"
+        if value.ndim == 4 and (value.shape[2] > 1 or path[:-1] == self.first):
+            return "kernel"
+        return "matrix" if value.ndim > 1 else "vector"
+
+    def _direction(self) -> optax.GradientTransformation:
+        if self.spec.optimizer == "muon":
+            by_role = {name: optax.chain(adam(), optax.scale(rate)) for name, rate in BESIDE_MUON.items()}
+            by_role["kernel"] = muon(ops.Mode(jnp.dtype(self.spec.precision)))
+        elif self.pretrained:
+            by_size = optax.chain(adam(), optax.scale_by_param_block_rms(), optax.scale(1 / USUAL_WEIGHT))
+            head = optax.chain(adam(), optax.scale(NEW_HEAD))
+            by_role = {"kernel": by_size, "matrix": by_size, "vector": adam(), "head": head}
+        else:
+            return adam()
+        return optax.multi_transform(by_role, lambda params: jax.tree.map_with_path(self._role, params))

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from nmax.config.schema import Config
+from nmax.config.specs import ScheduleSpec
 
 MIN_DELTA = 1e-4
 """Keras's tolerance. It is absolute, so it works for scores of either sign."""
@@ -23,18 +23,18 @@ class Plateau:
     stale: int = 0
     """Validations since the last improvement."""
 
-    def after(self, score: float, config: Config) -> Self:
+    def after(self, score: float, spec: ScheduleSpec) -> Self:
         if self.best is None or score > self.best + MIN_DELTA:
             return replace(self, best=score, wait=0, stale=0)
-        if config.schedule == "plateau" and self.wait + 1 >= config.patience and self.rate > config.min_lr:
-            return replace(self, rate=max(self.rate * config.lr_factor, config.min_lr), wait=0, stale=self.stale + 1)
+        if spec.schedule == "plateau" and self.wait + 1 >= spec.patience and self.rate > spec.min_lr:
+            return replace(self, rate=max(self.rate * spec.lr_factor, spec.min_lr), wait=0, stale=self.stale + 1)
         return replace(self, wait=self.wait + 1, stale=self.stale + 1)
 
 
-def rates(config: Config, plateau: Plateau, epoch: int, steps: int) -> np.ndarray:
+def rates(spec: ScheduleSpec, plateau: Plateau, epoch: int, steps: int) -> np.ndarray:
     """The rate at each of the `steps` of an epoch, counted from 0. `linear` warms up and then falls to zero."""
-    if config.schedule != "linear":
+    if spec.schedule != "linear":
         return np.full(steps, plateau.rate)
-    step, total = epoch * steps + np.arange(steps), config.epochs * steps
+    step, total = epoch * steps + np.arange(steps), spec.epochs * steps
     warm_up = min(WARM_UP, total // 10)
-    return np.asarray(config.lr * np.minimum((step + 1) / (warm_up + 1), (total - step) / (total - warm_up)))
+    return np.asarray(spec.lr * np.minimum((step + 1) / (warm_up + 1), (total - step) / (total - warm_up)))

@@ -1,0 +1,43 @@
+"""The recipes: sets of defaults for training. All of it is data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+RECIPES: dict[str, Mapping[str, Any]] = {
+    "paper": {"init": "gentle", "flip": "random", "shift": 0.1},
+    "fast": {
+        "optimizer": "muon",
+        "lr": 0.07,
+        "schedule": "linear",
+        "epochs": 8,
+        "batch_size": 256,
+        "label_smoothing": 0.1,
+        "standardise": True,
+        "flip": "alternate",
+        "shift": 0.0625,
+    },
+    "finetune": {
+        "pretrained": True,
+        "lr": 5e-4,
+        "schedule": "linear",
+        "freeze": 0.81,  # All of ResNet-50 but its last stage.
+        "epochs": 3,
+        "batch_size": 32,
+        "label_smoothing": 0.1,
+        "flip": "alternate",
+        "min_area": 0.5,
+    },
+}
+LEARNING_RATES = {"adam": 1e-3, "muon": 0.07}
+"""For an optimiser that is not the recipe's own."""
+AUGMENTATIONS = ("flip", "shift", "rotation", "zoom", "min_area", "brightness", "train_noise")
+
+OWN_MODEL = "resnet50"
+OWN_IMAGES = {"flip": "none", "fit": "stretch", "min_area": 1.0}
+"""A user's labels may depend on left and right, or on an image's edge, so no recipe mirrors or crops their images."""
+SCRATCH_SIZE = 96
+"""A user's photos shrink to this for training from scratch, and grow to at least this for pretrained weights."""
+SMALL_DATA = {"fast": (60_000, 40), "finetune": (7500, 10)}
+"""On few images, a recipe takes enough epochs to see about this many, up to this number of epochs."""
+MIN_STEPS, MIN_BATCH = 16, 16
+"""Its batch also shrinks towards this many steps an epoch, down to this size."""

@@ -1,0 +1,136 @@
+"""Resolves the user's flags into specs.
+
+A setting comes from its flag; else from the model; else from the recipe; else from the data set's preset. When a run
+resumes, what it stored comes before all but the flags.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nmax.config import recipes
+from nmax.config.presets import BUILT_IN, PRESETS, Preset
+from nmax.config.schema import FREE, SETTINGS, Specs, checked, departures, flag
+from nmax.system.errors import require, unknown
+
+MODEL_OPTIONS = ("width", "dropout", "channel_shuffle")
+"""The settings that go to the architecture itself."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the defaults depend on in a model. `weights` is the preprocessing of its pretrained weights, if any."""
+
+    act: str = "relu"
+    sizes: tuple[int, int] = (1, 1)
+    """The least input side, and the usual one."""
+    options: Collection[str] = ()
+    weights: Mapping[str, Any] | None = None
+
+
+def preset_for(data: str, name: str | None) -> Preset | None:
+    known = [key for key, preset in PRESETS.items() if preset.data == data]
+    require(known or not name, f"--preset is for the built-in data sets ({', '.join(BUILT_IN)}). Leave it out.")
+    if name and name not in known:
+        raise unknown(f"preset for {data}", name, known)
+    return PRESETS[name or data] if known else None
+
+
+def resolve(data: str, flags: Mapping[str, Any], traits: Callable[[str], Traits], native: int, count: int) -> Specs:
+    """The settings for `count` images of about `native` pixels a side."""
+    flags = checked(flags)
+    preset = preset_for(data, flags.get("preset"))
+    known = dict(preset.settings) if preset else {}
+    name = flags.get("model", known.get("model", recipes.OWN_MODEL))
+    model = traits(name)
+    act, (smallest, usual) = flags.get("act", model.act), model.sizes
+    # Weights that were trained with one activation would bias the comparison with another.
+    has_weights = model.weights is not None and act == model.act
+    wanted = flags.get("pretrained", has_weights and not preset)
+    recipe = flags.get("recipe", "finetune" if wanted else "paper" if preset else "fast")
+    values = _defaults(recipe, preset, flags, count)
+
+    if flags.get("pretrained", values.get("pretrained")):
+        require(
+            model.weights is not None,
+            f"{name} has no pretrained weights. Train it with --recipe fast, or choose another from `nmax models`.",
+        )
+        require(not flags.get("grey"), "Pretrained weights take colour. Drop --grey, or use --recipe fast.")
+        size = min(usual, max(native, recipes.SCRATCH_SIZE))
+        values |= {"size": size, "grey": False, "standardise": False, **(model.weights or {})}
+        if not has_weights:  # Under another activation, every layer has to adapt.
+            values.pop("freeze", None)
+    else:
+        values.pop("freeze", None)
+        if not preset or recipe == "fast":
+            values["size"] = min(values.get("size", recipes.SCRATCH_SIZE), native)
+    values["size"] = max(values["size"], smallest)
+    if flags.get("fit", values.get("fit", "crop")) != "crop":  # These keep the whole photo in view.
+        values["crop"] = 1.0
+
+    specs = Specs.of({**values, "data": data, "model": name, "act": act, "recipe": recipe, **flags})
+    _check(specs, flags, model)
+    return specs
+
+
+def _defaults(recipe: str, preset: Preset | None, flags: Mapping[str, Any], count: int) -> dict[str, Any]:
+    """What the recipe and the data set say, whatever the model."""
+    if preset is None:
+        values = {**recipes.RECIPES[recipe], **recipes.OWN_IMAGES}
+    else:
+        values = {**preset.settings, **(preset.protocol if recipe == "paper" else recipes.RECIPES[recipe])}
+        if preset.settings.get("flip") == "none":  # A mirrored digit is no digit, whatever the recipe.
+            values["flip"] = "none"
+    if not flags.get("augment", True):
+        values = {key: value for key, value in values.items() if key not in recipes.AUGMENTATIONS}
+    if flags.get("optimizer", own := values.get("optimizer", SETTINGS["optimizer"].default)) != own:
+        values["lr"] = recipes.LEARNING_RATES[flags["optimizer"]]
+    if "val_fraction" in flags:
+        values.pop("val_from", None)
+    if flags.get("balance"):
+        values["monitor"] = "balanced_accuracy"
+    if recipe in recipes.SMALL_DATA:
+        seen, most = recipes.SMALL_DATA[recipe]
+        values["epochs"] = max(values["epochs"], min(most, seen // max(count, 1)))
+        share = min(count, flags.get("limit", count)) // recipes.MIN_STEPS
+        values["batch_size"] = min(values["batch_size"], max(recipes.MIN_BATCH, 2 ** share.bit_length() // 2))
+    return values
+
+
+def _check(specs: Specs, flags: Mapping[str, Any], model: Traits) -> None:
+    name, act, size, smallest = specs.model.model, specs.model.act, specs.view.size, model.sizes[0]
+    for option in ("alpha", "gamma"):
+        require(
+            option not in flags or act.startswith("nmaf"),
+            f"{flag(option)} belongs to NMAF, but the activation is {act}. Add --act nmaf, or leave it out.",
+        )
+    for option in departures({option: getattr(specs.model, option) for option in MODEL_OPTIONS}):
+        require(option in model.options, f"{name} has no {flag(option)}. Leave it out.")
+    require(
+        size >= smallest, f"{name} needs images of at least {smallest} px, not {size}. Use --size {smallest} or more."
+    )
+
+
+def resumed(stored: Specs, now: Specs, named: Collection[str]) -> Specs:
+    """`now`, with the `stored` value of each setting that is not `named` by this command or by the one that stored it.
+
+    So a default that has changed since leaves a run as it was, while a flag that is added or dropped shows as a change.
+    """
+    return now.changed(**{name: value for name, value in stored.flat().items() if name not in {*named, *FREE}})
+
+
+def changes(stored: Specs, now: Specs) -> dict[str, str]:
+    """The settings that make `now` another run than `stored`, each with a description."""
+    before, after = stored.flat(), now.flat()
+
+    def allowed(name: str, old: Any, new: Any) -> bool:
+        if name == "epochs" and new > old:  # A decaying learning rate is spent by the end, so it cannot go on.
+            return now.schedule.schedule != "linear"
+        alike = (name == "precision" and "auto" in (old, new)) or (name == "pretrained" and bool(old and new))
+        return old == new or alike or name in FREE or name == "preset"
+
+    return {
+        name: f"{flag(name)} was {before[name]} and is now {after[name]}"
+        for name in SETTINGS
+        if not allowed(name, before[name], after[name])
+    }
