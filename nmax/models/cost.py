@@ -10,16 +10,37 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
+from nmax.models.network import Blueprint, Network
+
 
 def count(tree: Any) -> int:
     """The number of values in a tree of arrays."""
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(tree))
 
 
-@functools.lru_cache(maxsize=16)
 def shapes(model: nn.Module, size: int, channels: int = 3) -> Mapping[str, Any]:
     """The shapes of the variables of `model` for images of this size."""
+    # Only a blueprint says all about its network. A user's modules may compare equal and still differ.
+    if type(model) is Network and _is_hashable(model.blueprint):
+        return jax.tree.map(lambda leaf: leaf, _network_shapes(model.blueprint, size, channels))  # The caller's copy.
+    return _traced_shapes(model, size, channels)
+
+
+def _traced_shapes(model: nn.Module, size: int, channels: int) -> Mapping[str, Any]:
     return jax.eval_shape(lambda: model.init(jax.random.key(0), jnp.zeros((1, size, size, channels)), train=False))
+
+
+@functools.lru_cache(maxsize=16)
+def _network_shapes(blueprint: Blueprint, size: int, channels: int) -> Mapping[str, Any]:
+    return _traced_shapes(Network(blueprint, parent=None), size, channels)
+
+
+def _is_hashable(value: object) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
 
 
 def measure(model: nn.Module, size: int, channels: int = 3) -> tuple[Mapping[str, Any], int]:
@@ -30,17 +51,27 @@ def measure(model: nn.Module, size: int, channels: int = 3) -> tuple[Mapping[str
 
 
 def map_values(model: nn.Module, size: int, channels: int = 3) -> int:
-    """How many values one image gives at the outputs of the layers that have parameters of their own."""
-    sizes = []
+    """How many values one image gives at the outputs of the layers that have parameters of their own.
+
+    A convolution and its BatchNorm count as two layers, in nmax's networks as in Flax's.
+    """
+    sizes: list[int] = []
 
     def note(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-        result = call(*args, **kwargs)
-        if any(isinstance(value, jax.Array) for value in context.module.variables.get("params", {}).values()):
+        before, result = len(sizes), call(*args, **kwargs)
+        own = context.module.variables.get("params", {}).values() if context.method_name == "__call__" else ()
+        if isinstance(context.module, Network) and context.method_name == "run":
+            # Its modules give weights, not maps, so its record takes their place.
+            layers = result[1].layers
+            sizes[before:] = [
+                math.prod(layer.shape) for layer in layers for part in (layer.weights, layer.norm) if part
+            ]
+        elif any(isinstance(value, jax.Array) for value in own):
             sizes.append(count(result))
         return result
 
     with nn.intercept_methods(note):
-        shapes.__wrapped__(model, size, channels)
+        _traced_shapes(model, size, channels)
     return sum(sizes)
 
 

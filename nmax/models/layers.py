@@ -1,78 +1,25 @@
 """The units that every architecture is written in."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import flax.linen as nn
 import jax.numpy as jnp
+from flax.core import Scope
 from jax import Array, lax
-from jax.nn.initializers import Initializer
 
 from nmax import ops
 from nmax.activations import Activation
 from nmax.models import initial
 from nmax.models.activation import LearnedNMAF
+from nmax.models.modules import GENTLE_GAIN, Convention, Norm, Weights
+from nmax.models.record import ACT, BACKBONE, HEAD, NORM, Layer, Path, Record, within
 from nmax.ops.lowering import widen
 
-WHITENING = "whitening"
-GENTLE_GAIN = 4.0
-"""In a gentle start, kernels before BatchNorm are this much larger, which changes no output but shrinks each step's
-effect. Residual branches and the head start at zero. A network without BatchNorm is left as it is."""
-
-
-@dataclass(frozen=True)
-class Convention:
-    """What a network's home framework leaves unsaid."""
-
-    bias: bool = False
-    scale: bool = True
-    epsilon: float = 1e-5
-    conv_init: Initializer = initial.HE_BY_OUTPUTS
-    dense_init: Initializer = initial.TORCH_LINEAR
-    gentle: bool = False
-    """Start so that Adam's first steps do not wreck a deep network: see `GENTLE_GAIN`."""
-
-
-TORCH = Convention()
-KERAS = Convention(True, True, 1e-3, initial.GLOROT, initial.GLOROT)
-
-
-class Weights(nn.Module):
-    """A kernel and, if asked, a bias."""
-
-    @nn.compact
-    def __call__(self, initializer: Initializer, shape: tuple[int, ...], bias: bool) -> tuple[Array, Array | None]:
-        kernel = self.param("kernel", initializer, shape, jnp.float32)
-        return kernel, self.param("bias", nn.initializers.zeros, shape[-1:], jnp.float32) if bias else None
-
-
-class Norm(nn.Module):
-    """BatchNorm, as the gain and offset that normalise `x + bias` when applied to `x`."""
-
-    convention: Convention
-    mode: ops.Mode
-    momentum: float = 0.9
-    """The old statistic's weight in the running average. Keras's 0.99 leaves short runs far behind."""
-    first_scale: float = 1.0
-
-    @nn.compact
-    def __call__(self, channels: int, x: Array | None, bias: Array | None) -> tuple[Array, Array]:
-        """Use and record the statistics of `x`, or without it use the stored ones."""
-        stored_mean = self.variable("batch_stats", "mean", jnp.zeros, channels, jnp.float32)
-        stored_var = self.variable("batch_stats", "var", jnp.ones, channels, jnp.float32)
-        shift = 0.0 if bias is None else bias
-        if x is None:
-            mean, var = stored_mean.value - shift, stored_var.value
-        else:
-            mean, var = ops.moments(x, self.mode)  # The bias would cancel, so only the record includes it.
-            if not self.is_initializing():
-                stored_mean.value = self.momentum * stored_mean.value + (1 - self.momentum) * (mean + shift)
-                stored_var.value = self.momentum * stored_var.value + (1 - self.momentum) * var
-        gain = lax.rsqrt(var + self.convention.epsilon)
-        if self.convention.scale:
-            gain *= self.param("scale", nn.initializers.constant(self.first_scale), (channels,), jnp.float32)
-        return gain, self.param("bias", nn.initializers.zeros, (channels,), jnp.float32) - mean * gain
+WHITENING: Path = (BACKBONE, "stem", "whitening")
+"""The layer, in the networks that have one, whose kernel is set from the data."""
 
 
 class FeatureMap(nn.Module):
@@ -84,20 +31,29 @@ class FeatureMap(nn.Module):
 
 @dataclass(frozen=True)
 class Layers:
-    """Adds layers to the network that is being called.
+    """Adds layers at one place in the network that is being called.
 
-    Layers are numbered in the order of their use (`conv0`, `norm0`, `conv1`, ...), and the last is `head`.
-    The first `frozen` of them use their stored statistics in training too.
+    A layer without a `name` is numbered within its place: `conv1`, `conv2`, `norm1`. Its BatchNorm is `norm` inside
+    it, and its learned activation `act`. Layers in the `frozen` places use their stored statistics in training too.
     """
 
-    num_classes: int
+    root: Scope
+    num_classes: int | None
+    """Without it, the head passes its input on."""
     activation: Activation
     convention: Convention
     mode: ops.Mode
     train: bool
-    frozen: int = 0
-    used: list[bool] = field(default_factory=list)
-    """For each layer so far, whether it has BatchNorm."""
+    frozen: tuple[str, ...] = ()
+    path: Path = (BACKBONE,)
+    record: Record = field(default_factory=Record)
+
+    def at(self, *names: str) -> Self:
+        """The same network, continued at a place inside this one."""
+        return replace(self, path=(*self.path, *names))
+
+    def block(self, stage: int, block: int) -> Self:
+        return self.at(f"stage{stage}", f"block{block}")
 
     def styled(self, **changes: object) -> Self:
         """The same network, continued under a changed convention."""
@@ -116,43 +72,51 @@ class Layers:
         act: bool = True,
         residual: Array | None = None,
         pool: Callable[[Array], Array] = lambda x: x,
+        name: str | None = None,
     ) -> Array:
         """Convolution, `pool` (which must be linear), BatchNorm, the sum with `residual`, and the activation."""
-        index = self._next(norm)
+        path = self._next("conv", name)
         shape = (*((size, size) if isinstance(size, int) else size), x.shape[-1] // groups, features)
         gentle, draw = norm and self.convention.gentle, self.convention.conv_init
         initializer: Any = (lambda *arguments: GENTLE_GAIN * draw(*arguments)) if gentle else draw
-        kernel, offset = Weights(name=f"conv{index}")(initializer, shape, self.convention.bias)
-        normalise = Norm(
-            self.convention, self.mode, first_scale=float(not gentle or residual is None), name=f"norm{index}"
-        )
-        gain = None
-        if norm and not self._counts(index):  # Stored statistics fold into the kernel.
+        kernel, offset = Weights(parent=self._scope(path))(initializer, shape, self.convention.bias)
+        first_scale, gain = float(not gentle or residual is None), None
+        normalise = Norm(self.convention, self.mode, first_scale=first_scale, parent=self._scope((*path, NORM)))
+        if norm and not self._counts(path):  # Stored statistics fold into the kernel.
             folded, offset = normalise(features, None, offset)
             kernel = kernel * folded[None, None, None]
         x = widen(pool(ops.conv(x, kernel, stride, padding, groups, self.mode)))
-        if norm and self._counts(index):
+        if norm and self._counts(path):
             gain, offset = normalise(features, x, offset)
-        return ops.scale_and_activate(x, gain, offset, self._site(act), residual, self.mode)
+        self.record.layers.append(Layer("conv", path, (*path, NORM) if norm else None, x.shape[1:]))
+        return ops.scale_and_activate(x, gain, offset, self._site(path, x, act), residual, self.mode)
 
     def norm(self, x: Array, *, act: bool = False) -> Array:
-        index, x = self._next(True), widen(x)
-        gain, offset = Norm(self.convention, self.mode, name=f"norm{index}")(
-            x.shape[-1], x if self._counts(index) else None, None
-        )
-        return ops.scale_and_activate(x, gain, offset, self._site(act), mode=self.mode)
+        path, x = self._next("norm"), widen(x)
+        normalise = Norm(self.convention, self.mode, parent=self._scope(path))
+        gain, offset = normalise(x.shape[-1], x if self._counts(path) else None, None)
+        self.record.layers.append(Layer("norm", None, path, x.shape[1:]))
+        return ops.scale_and_activate(x, gain, offset, self._site(path, x, act), mode=self.mode)
 
     def dense(self, x: Array, features: int) -> Array:
         """A dense layer on the flattened input, and the activation."""
-        x = self._linear(f"dense{self._next(False)}", flatten(x), features, True, self.mode)
-        return self.act(x)
+        path = self._next("dense")
+        self.record.layers.append(Layer("dense", path, None, (features,)))
+        x = self._linear(path, flatten(x), features, True, self.mode)
+        return ops.scale_and_activate(x, None, None, self._site(path, x), mode=self.mode)
 
     def head(self, x: Array, *, bias: bool = True) -> Array:
         """The logits, always from float32 products."""
-        return self._linear("head", flatten(x), self.num_classes, bias, ops.Mode(lowering="plain"))
+        if self.num_classes is None:
+            return widen(flatten(x))
+        silent = self.convention.gentle and any(layer.norm for layer in self.record.layers)
+        net = self.styled(dense_init=nn.initializers.zeros) if silent else self
+        self.record.layers.append(Layer("head", (HEAD,), None, (self.num_classes,)))
+        return net._linear((HEAD,), flatten(x), self.num_classes, bias, ops.Mode(lowering="plain"))
 
     def act(self, x: Array) -> Array:
-        return ops.scale_and_activate(x, None, None, self._site(True), mode=self.mode)
+        """The activation alone, once in a place."""
+        return ops.scale_and_activate(x, None, None, self._site(self.path, x), mode=self.mode)
 
     def max_pool(self, x: Array, size: ops.Size, stride: int, padding: ops.Padding = "VALID") -> Array:
         return ops.max_pool(x, size, stride, padding, self.mode)
@@ -171,10 +135,11 @@ class Layers:
 
     def whiten(self, x: Array) -> Array:
         """A 2x2 convolution whose kernel is set from the data and never trained, and the activation."""
-        shape = (2, 2, x.shape[-1], 8 * x.shape[-1])
-        kernel, bias = Weights(name=WHITENING)(initial.LECUN, shape, True)
+        path, shape = WHITENING, (2, 2, x.shape[-1], 8 * x.shape[-1])
+        kernel, bias = Weights(parent=self._scope(path))(initial.LECUN, shape, True)
         x = ops.conv(x, lax.stop_gradient(kernel), 1, "VALID", 1, self.mode)
-        return ops.scale_and_activate(x, None, bias, self._site(True), mode=self.mode)
+        self.record.layers.append(Layer("whitening", path, None, x.shape[1:]))
+        return ops.scale_and_activate(x, None, bias, self._site(path, x), mode=self.mode)
 
     def feature_map(self, x: Array) -> Array:
         return FeatureMap()(x)
@@ -185,28 +150,41 @@ class Layers:
 
     def wide_head(self, x: Array) -> Array:
         """The end that Yahya et al. give two baselines: 1,024 units on the whole last map, BatchNorm, the logits."""
-        return self.head(self.norm(self.dense(self.feature_map(x), 1024)))
+        neck = self.at("neck")
+        return self.head(neck.norm(neck.dense(self.feature_map(x), 1024)))
 
-    def _linear(self, name: str, x: Array, features: int, bias: bool, mode: ops.Mode) -> Array:
-        silent = name == "head" and self.convention.gentle and any(self.used)
-        initializer = nn.initializers.zeros if silent else self.convention.dense_init
-        kernel, offset = Weights(name=name)(initializer, (x.shape[-1], features), bias)
+    def _linear(self, path: Path, x: Array, features: int, bias: bool, mode: ops.Mode) -> Array:
+        kernel, offset = Weights(parent=self._scope(path))(self.convention.dense_init, (x.shape[-1], features), bias)
         x = ops.dense(x, kernel, mode)
         return x if offset is None else x + offset[None]
 
-    def _next(self, norm: bool) -> int:
-        self.used.append(norm)
-        return len(self.used) - 1
+    def _next(self, kind: str, name: str | None = None) -> Path:
+        if name is None:
+            key = (*self.path, kind)
+            self.record.numbers[key] = self.record.numbers.get(key, 0) + 1
+            name = f"{kind}{self.record.numbers[key]}"
+        return (*self.path, name)
 
-    def _counts(self, index: int) -> bool:
-        return self.train and index >= self.frozen
+    def _scope(self, path: Path) -> Any:
+        """A module whose parent is this scope keeps its variables at `path`, with no module for each level above."""
+        return functools.reduce(lambda scope, name: scope.push(name, reuse=True), path, self.root)
 
-    def _site(self, act: bool) -> Activation:
+    def _counts(self, path: Path) -> bool:
+        return self.train and not within(path, *self.frozen)
+
+    def _site(self, path: Path, x: Array, act: bool = True) -> Activation:
+        """The activation for `x` as a pure function, since the backward pass computes it again."""
         if not act:
             return lambda x: x
-        if isinstance(self.activation, LearnedNMAF):
-            return LearnedNMAF(self.activation.alpha, self.activation.gamma).function()
-        return self.activation
+        if not isinstance(self.activation, nn.Module):
+            return self.activation
+        self.record.activations.append((*path, ACT))
+        site = self.activation.clone(parent=self._scope((*path, ACT)))
+        if isinstance(site, LearnedNMAF):  # Its gamma is worked out once, outside the pass over the map.
+            return site.function()
+        if site.is_initializing():
+            site(widen(x))
+        return functools.partial(self.activation.apply, site.variables)  # type: ignore[return-value]
 
 
 def flatten(x: Array) -> Array:

@@ -8,7 +8,9 @@ from jax import Array
 
 from nmax import ops
 from nmax.activations import Activation
-from nmax.models.layers import Convention, Layers
+from nmax.models.layers import Layers
+from nmax.models.modules import Convention
+from nmax.models.record import Record, within
 from nmax.ops.lowering import widen
 from nmax.system.errors import require
 
@@ -25,7 +27,7 @@ class Blueprint:
     num_classes: int
     act: Activation
     mode: ops.Mode
-    frozen: int
+    frozen: tuple[str, ...]
 
 
 class Network(nn.Module):
@@ -33,8 +35,16 @@ class Network(nn.Module):
 
     blueprint: Blueprint
 
-    @nn.compact
     def __call__(self, images: Array, train: bool = False) -> Array:
+        return self.run(images, train)[0]
+
+    def features(self, images: Array, train: bool = False) -> Array:
+        """The head's input, of shape (batch, width): `model.apply(variables, images, method="features")`."""
+        return self.run(images, train, head=False)[0]
+
+    @nn.compact
+    def run(self, images: Array, train: bool = False, head: bool = True) -> tuple[Array, Record]:
+        """The logits, or without `head` the features, and the record of the layers that gave them."""
         plan = self.blueprint
         require(images.ndim == 4, f"{plan.name} takes a batch of images in NHWC order, not the shape {images.shape}.")
         require(
@@ -42,5 +52,13 @@ class Network(nn.Module):
             f"{plan.name} needs images of at least {plan.min_size} px, not {min(images.shape[1:3])}. "
             f"Use --size {plan.min_size} or more.",
         )
-        layers = Layers(plan.num_classes, plan.act, plan.convention, plan.mode, train, plan.frozen)
-        return plan.architecture(layers, widen(images), **dict(plan.options))
+        assert self.scope is not None
+        classes = plan.num_classes if head else None
+        net = Layers(self.scope, classes, plan.act, plan.convention, plan.mode, train, plan.frozen)
+        result = plan.architecture(net, widen(images), **dict(plan.options))
+        for place in plan.frozen:
+            require(
+                any(within(layer.path, place) for layer in net.record.layers),
+                f"{plan.name} has no {place!r} to freeze. Name a place in its backbone, such as 'stage1'.",
+            )
+        return result, net.record

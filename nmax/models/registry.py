@@ -1,7 +1,7 @@
 """The table of models."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 from nmax import ops
 from nmax.activations import Activation
 from nmax.models import activation, initial
-from nmax.models.layers import KERAS, TORCH, Convention
+from nmax.models.modules import KERAS, TORCH, Convention
 from nmax.models.network import Blueprint, Network
 from nmax.models.zoo import densenet, inception, nmafnet, resnet, shufflenet, small, speednet, vgg, xception
 from nmax.system.errors import require, unknown
@@ -83,17 +83,19 @@ def create(
     *,
     dtype: DTypeLike = jnp.float32,
     lowering: str = "auto",
-    frozen: int = 0,
+    frozen: Sequence[str] = (),
     gentle: bool = False,
     **options: Any,
 ) -> Network:
     """The model called `name`, as a Linen module.
 
     Args:
-        act: The activation at every site: a function or a name. By default, the model's own.
+        act: The activation at every site: a function, a name, or a Linen module, whose parameters each site gets anew.
+            By default, the model's own.
         dtype: The type of the operands of products, float32 or bfloat16. Weights and statistics are float32.
         lowering: `auto`, or `plain` for stock operations, which forward-mode derivatives need.
-        frozen: How many of the first layers use their stored statistics in training too.
+        frozen: Places in the backbone, such as `stem` or `stage3/block2`, whose layers use their stored statistics in
+            training too. `places.frozen` gives those for a share of the layers.
         gentle: Start with larger kernels before BatchNorm, and with residual branches and the head at zero.
         options: The architecture's own, such as `width`, `channel_shuffle` or `dropout`.
     """
@@ -101,6 +103,7 @@ def create(
     for option in options:
         require(found.accepts(option), f"{name} has no option {option!r}. Leave it out, or choose another model.")
     require(jnp.dtype(dtype) in (jnp.float32, jnp.bfloat16), f"Choose float32 or bfloat16 as the dtype, not {dtype}.")
+    require(not isinstance(frozen, str | int), f"Give frozen a tuple of places, such as ('stem',), not {frozen!r}.")
     act = found.act if act is None else act
     blueprint = Blueprint(
         name,
@@ -111,6 +114,6 @@ def create(
         num_classes,
         activation.named(act) if isinstance(act, str) else act,
         ops.Mode(jnp.dtype(dtype), lowering),
-        frozen,
+        tuple(frozen),
     )
     return Network(blueprint)

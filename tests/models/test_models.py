@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import traverse_util
 
 from nmax import UserError, models, ops
-from nmax.models import cost, initial
-from nmax.models.layers import KERAS
+from nmax.models import cost, initial, places
+from nmax.models.modules import KERAS
 from nmax.models.network import Network
 from tests.helpers import random_variables
 
@@ -99,7 +100,11 @@ def test_trunks_as_keras_builds_them(name, convention, options, total, statistic
     plan = models.create(name, 10, lowering="plain", **options).blueprint
     model = Network(replace(plan, convention=replace(plan.convention, **convention)))
     variables, multiply_adds = cost.measure(model, 224)
-    trunk = [tree[layer] for tree in variables.values() for layer in tree if layer.startswith(("conv", "norm"))]
+    trunk = [
+        leaf
+        for path, leaf in traverse_util.flatten_dict(variables).items()
+        if not {"head", "dense1", "dense2"} & {*path}
+    ]
     assert cost.count(trunk) == total
     assert statistics in (None, cost.count(variables.get("batch_stats")))
     assert millions is None or multiply_adds / 1e6 == pytest.approx(millions, rel=0.01)
@@ -143,7 +148,11 @@ def test_every_model(name):
 
     gradients = jax.jit(jax.grad(loss))(variables.pop("params"), variables, images)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
-    assert np.any(gradients["conv0"]["kernel"])
+    assert [
+        np.any(leaf)
+        for path, leaf in traverse_util.flatten_dict(gradients).items()
+        if places.is_first_conv(path) and path[-1] == "kernel"
+    ] == [True]
     with pytest.raises(UserError, match=f"at least {size} px"):
         cost.shapes(model, size - 1)
 
@@ -172,16 +181,20 @@ def test_a_unit_matches_flax_in_training_and_with_folded_statistics():
     class Stock(nn.Module):
         @nn.compact
         def __call__(self, x, train):
-            return nn.relu(
-                nn.BatchNorm(not train, momentum=0.9, epsilon=1e-3, name="norm0")(nn.Conv(5, (3, 3), name="conv0")(x))
-            )
+            conv = nn.Conv(5, (3, 3))
+            nn.share_scope(self, conv)
+            return nn.relu(nn.BatchNorm(not train, momentum=0.9, epsilon=1e-3, name="norm")(conv(x)))
+
+    def unit(variables):
+        return {collection: tree["backbone"]["conv1"] for collection, tree in variables.items()}
 
     plan = models.create("huang", 2).blueprint
     ours = Network(replace(plan, architecture=lambda net, x: net.conv(x, 5, 3), convention=KERAS, min_size=1))
     images, variables = np.random.default_rng(0).random((3, 6, 6, 3), np.float32), random_variables(ours, 6)
     for train in (True, False):
-        results = [model.apply(variables, images, train, mutable=["batch_stats"]) for model in (ours, Stock())]
-        chex.assert_trees_all_close(*results, atol=1e-5)
+        result, changed = ours.apply(variables, images, train, mutable=["batch_stats"])
+        expected = Stock().apply(unit(variables), images, train, mutable=["batch_stats"])
+        chex.assert_trees_all_close((result, unit(changed)), expected, atol=1e-5)
 
 
 def test_the_shuffle_mixes_groups_and_changes_no_count():
@@ -200,10 +213,12 @@ def test_the_width_scales_the_cost(name):
 def test_a_gentle_start():
     images = jax.ShapeDtypeStruct((1, 8, 8, 3), jnp.float32)
     networks = [models.create("resnet18", 3, gentle=gentle, depths=(1, 1, 1, 1)) for gentle in (False, True)]
-    usual, gentle = (model.lazy_init(jax.random.key(0), images)["params"] for model in networks)
-    np.testing.assert_allclose(gentle["conv1"]["kernel"], 4 * usual["conv1"]["kernel"])
-    silent = {name for name, layer in gentle.items() if not np.any(layer.get("scale", layer.get("kernel")))}
-    assert silent == {"norm2", "norm5", "norm8", "norm11", "head"}
+    usual, gentle = (
+        traverse_util.flatten_dict(model.lazy_init(jax.random.key(0), images)["params"], sep="/") for model in networks
+    )
+    np.testing.assert_allclose(gentle["backbone/stem/conv1/kernel"], 4 * usual["backbone/stem/conv1/kernel"])
+    silent = {name for name, value in gentle.items() if not name.endswith("bias") and not np.any(value)}
+    assert silent == {"head/kernel", *(f"backbone/stage{stage}/block1/conv2/norm/scale" for stage in (1, 2, 3, 4))}
 
 
 @pytest.mark.parametrize("shape", [(3, 5, 4, 6), (700, 400)])

@@ -3,12 +3,13 @@
 import jax
 import numpy as np
 import pytest
+from flax import traverse_util
 from jax import lax
 from safetensors.numpy import save_file
 
 import nmax
 from nmax import UserError, models
-from nmax.models import cost, pretrained
+from nmax.models import cost, places, pretrained, timm_names
 from tests.helpers import command
 
 
@@ -59,11 +60,12 @@ def test_ported_weights_give_the_same_logits(tensors):
 
 
 @pytest.mark.parametrize("name", pretrained.SOURCES)
-def test_every_layer_has_a_name_in_timm(name):
-    layers = cost.shapes(models.create(name, 2), 96)["params"]
-    names = list(pretrained.SOURCES[name].names())
-    assert {int(layer.lstrip("convrmdes")) for layer in layers if layer != "head"} == set(range(len(names)))
-    assert sum(bool(part) for pair in names for part in pair) == len(layers) - 1
+def test_every_layer_has_its_own_name_in_timm(name):
+    layers = places.layers(models.create(name, 2, lowering="plain"), 96)
+    modules = [
+        "/".join(path).removeprefix("backbone/") for layer in layers for path in (layer.weights, layer.norm) if path
+    ]
+    assert len({timm_names.translate(pretrained.SOURCES[name].names, place) for place in modules}) == len(modules)
 
 
 def test_another_models_weights_are_refused(tensors):
@@ -81,14 +83,9 @@ def test_frozen_layers_keep_their_weights_and_statistics(tensors, photos):
     )
     assert (run.config.model, run.config.recipe, run.view.mean) == ("resnet18", "finetune", (0.485, 0.456, 0.406))
     before = pretrained.port("resnet18", tensors, cost.shapes(run.scorer.model, 16))
-    changed = {
-        (collection, layer)
-        for collection, tree in run.variables.items()
-        for layer in tree.keys() - {"head"}
-        if not all(np.array_equal(value, before[collection][layer][name]) for name, value in tree[layer].items())
-    }
-    trained = {("params", "conv"), ("params", "norm"), ("batch_stats", "norm")}
-    assert changed == {(collection, f"{kind}{i}") for collection, kind in trained for i in (18, 19)}
+    same = traverse_util.flatten_dict(jax.tree.map(np.array_equal, dict(run.variables), before), sep="/")
+    backbone = {name for name in same if "/backbone/" in name}
+    assert {name for name in backbone if not same[name]} == {name for name in backbone if "stage4/block2" in name}
 
 
 def test_no_silent_fallback_when_the_weights_cannot_be_had(photos, capsys, monkeypatch, tmp_path):

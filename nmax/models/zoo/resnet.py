@@ -9,12 +9,13 @@ WIDTHS = (64, 128, 256, 512)
 
 
 def stem(net: Layers, x: Array, stride: int = 2, pool_padding: Padding = 1) -> Array:
-    return net.max_pool(net.conv(x, 64, 7, stride, 3), 3, 2, pool_padding)
+    return net.max_pool(net.at("stem").conv(x, 64, 7, stride, 3), 3, 2, pool_padding)
 
 
 def shortcut(net: Layers, x: Array, features: int, stride: int) -> Array:
     """The identity, or a projection where the shape changes."""
-    return x if stride == 1 and x.shape[-1] == features else net.conv(x, features, 1, stride, act=False)
+    same = stride == 1 and x.shape[-1] == features
+    return x if same else net.conv(x, features, 1, stride, act=False, name="shortcut")
 
 
 def basic(net: Layers, x: Array, width: int, stride: int) -> Array:
@@ -31,10 +32,10 @@ def bottleneck(net: Layers, x: Array, width: int, features: int, stride: int, v1
 
 
 def stages(net: Layers, x: Array, depths: tuple[int, ...], bottlenecks: bool, v1: bool) -> Array:
-    for width, depth in zip(WIDTHS, depths, strict=True):
-        for block in range(depth):
-            stride = 2 if block == 0 and width > WIDTHS[0] else 1
-            x = bottleneck(net, x, width, 4 * width, stride, v1) if bottlenecks else basic(net, x, width, stride)
+    for stage, (width, depth) in enumerate(zip(WIDTHS, depths, strict=True), 1):
+        for block in range(1, depth + 1):
+            here, stride = net.block(stage, block), 2 if block == 1 and stage > 1 else 1
+            x = bottleneck(here, x, width, 4 * width, stride, v1) if bottlenecks else basic(here, x, width, stride)
     return x
 
 

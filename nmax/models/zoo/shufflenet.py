@@ -21,8 +21,10 @@ def unit(net: Layers, x: Array, features: int, stride: int, groups: int, channel
 def shufflenet(net: Layers, x: Array, groups: int, width: float = 1.0, channel_shuffle: bool = True) -> Array:
     step = 4 * groups  # Every bottleneck must divide into the groups.
     first = max(round(FIRST_WIDTHS[groups] * width / step), STEM // step + 1) * step
-    x = net.max_pool(net.conv(x, STEM, 3, 2, 1), 3, 2, 1)
-    for stage, depth in enumerate((4, 8, 4)):
-        for block in range(depth):
-            x = unit(net, x, first * 2**stage, 1 if block else 2, groups, channel_shuffle)
+    x = net.max_pool(net.at("stem").conv(x, STEM, 3, 2, 1), 3, 2, 1)
+    for stage, depth in enumerate((4, 8, 4), 1):
+        for block in range(1, depth + 1):
+            x = unit(
+                net.block(stage, block), x, first * 2 ** (stage - 1), 2 if block == 1 else 1, groups, channel_shuffle
+            )
     return net.pooled_head(x)

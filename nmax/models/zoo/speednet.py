@@ -31,9 +31,9 @@ def whitening_kernel(images: np.ndarray, regulariser: float = 5e-4) -> np.ndarra
 
 def speednet(net: Layers, x: Array, width: float = 1.0) -> Array:
     x = net.whiten(x)
-    for base in (64, 256, 256):
-        features = max(8, round(base * width))
-        x = net.norm(net.max_pool(net.conv(x, features, 3, norm=False, act=False), 2, 2), act=True)
-        x = net.conv(x, features, 3)
+    for stage, base in enumerate((64, 256, 256), 1):
+        here, features = net.at(f"stage{stage}"), max(8, round(base * width))
+        x = here.norm(net.max_pool(here.conv(x, features, 3, norm=False, act=False), 2, 2), act=True)
+        x = here.conv(x, features, 3)
     x = net.feature_map(x)
     return net.head(net.max_pool(x, (x.shape[1], x.shape[2]), 1), bias=False)

@@ -45,6 +45,7 @@ class Recorder(Layers):
         act: bool = True,
         residual: Node | None = None,
         pool: Callable[[Node], Node] = lambda x: x,
+        name: str | None = None,
     ) -> Node:
         options = {"features": features, "groups": groups, "bias": self.convention.bias}
         x = pool(x.slide("conv", features, size, stride, padding, **options))
@@ -97,5 +98,5 @@ class Recorder(Layers):
 def describe(model: str, size: int, classes: int) -> list[dict[str, Any]]:
     """Step `i` makes value `i + 1`; value 0 is the images."""
     entry, images = MODELS[model], Node([], 0, (1, size, size, 3))
-    entry.architecture(Recorder(classes, entry.act, entry.convention, Mode(), True), images, **entry.options)
+    entry.architecture(Recorder(None, classes, entry.act, entry.convention, Mode(), True), images, **entry.options)
     return images.steps

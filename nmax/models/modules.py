@@ -1,0 +1,69 @@
+"""The Linen modules that hold a network's variables, and the conventions that shape them."""
+
+from dataclasses import dataclass
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.nn.initializers import Initializer
+
+from nmax import ops
+from nmax.models import initial
+
+GENTLE_GAIN = 4.0
+"""In a gentle start, kernels before BatchNorm are this much larger, which changes no output but shrinks each step's
+effect. Residual branches and the head start at zero. A network without BatchNorm is left as it is."""
+
+
+@dataclass(frozen=True)
+class Convention:
+    """What a network's home framework leaves unsaid."""
+
+    bias: bool = False
+    scale: bool = True
+    epsilon: float = 1e-5
+    conv_init: Initializer = initial.HE_BY_OUTPUTS
+    dense_init: Initializer = initial.TORCH_LINEAR
+    gentle: bool = False
+    """Start so that Adam's first steps do not wreck a deep network: see `GENTLE_GAIN`."""
+
+
+TORCH = Convention()
+KERAS = Convention(True, True, 1e-3, initial.GLOROT, initial.GLOROT)
+
+
+class Weights(nn.Module):
+    """A kernel and, if asked, a bias."""
+
+    @nn.compact
+    def __call__(self, initializer: Initializer, shape: tuple[int, ...], bias: bool) -> tuple[Array, Array | None]:
+        kernel = self.param("kernel", initializer, shape, jnp.float32)
+        return kernel, self.param("bias", nn.initializers.zeros, shape[-1:], jnp.float32) if bias else None
+
+
+class Norm(nn.Module):
+    """BatchNorm, as the gain and offset that normalise `x + bias` when applied to `x`."""
+
+    convention: Convention
+    mode: ops.Mode
+    momentum: float = 0.9
+    """The old statistic's weight in the running average. Keras's 0.99 leaves short runs far behind."""
+    first_scale: float = 1.0
+
+    @nn.compact
+    def __call__(self, channels: int, x: Array | None, bias: Array | None) -> tuple[Array, Array]:
+        """Use and record the statistics of `x`, or without it use the stored ones."""
+        stored_mean = self.variable("batch_stats", "mean", jnp.zeros, channels, jnp.float32)
+        stored_var = self.variable("batch_stats", "var", jnp.ones, channels, jnp.float32)
+        shift = 0.0 if bias is None else bias
+        if x is None:
+            mean, var = stored_mean.value - shift, stored_var.value
+        else:
+            mean, var = ops.moments(x, self.mode)  # The bias would cancel, so only the record includes it.
+            if not self.is_initializing():
+                stored_mean.value = self.momentum * stored_mean.value + (1 - self.momentum) * (mean + shift)
+                stored_var.value = self.momentum * stored_var.value + (1 - self.momentum) * var
+        gain = lax.rsqrt(var + self.convention.epsilon)
+        if self.convention.scale:
+            gain *= self.param("scale", nn.initializers.constant(self.first_scale), (channels,), jnp.float32)
+        return gain, self.param("bias", nn.initializers.zeros, (channels,), jnp.float32) - mean * gain
