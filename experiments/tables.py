@@ -8,6 +8,7 @@ from typing import Any
 
 import nmax
 from nmax import cli
+from nmax.cli.parser import Parser
 from nmax.system import console
 
 
@@ -24,7 +25,7 @@ class Table:
 
 
 def main(paper: str, tables: Mapping[str, Table]) -> None:
-    parser = cli.Parser(description=f"The tables of {paper}. Flags of `nmax train` override the paper's settings.")
+    parser = Parser(description=f"The tables of {paper}. Flags of `nmax train` override the paper's settings.")
     parser.add_argument("--table", nargs="+", choices=tables, default=list(tables), help="by default all")
     parser.add_argument("--reduced", action=argparse.BooleanOptionalAction, default=False, help="settings for a CPU")
     parser.add_argument("--seeds", type=int, default=3, metavar="N", help="runs of each variant; by default 3")

@@ -26,17 +26,17 @@ def train(data: Source, **settings: Any) -> Run:
             pairs under `train`, `val` and `test`.
         settings: The flags of `nmax train`, as keywords. `model` may be a Linen module, and `act` a function.
     """
-    from nmax.runs import train as pipeline
+    from nmax.runs import train
 
-    return pipeline.train(data, settings)
+    return train.train(data, settings)
 
 
 def load(path: str | os.PathLike[str], *, model: Any = None, act: Any = None) -> Run:
     """Open a run folder. A run that used your own `model` or `act` needs it again, since the folder holds no code."""
     from nmax.runs import trained
-    from nmax.system import devices
+    from nmax.system import programs
 
-    devices.keep_compiled_programs()
+    programs.keep()
     return trained.Run(path, model=model, act=act)
 
 

@@ -1,7 +1,6 @@
 """Augmentation inside the compiled step. All the geometry is done in one resampling."""
 
 import math
-from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp

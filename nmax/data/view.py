@@ -30,7 +30,9 @@ class View:
     def stored_as(cls, record: dict[str, Any]) -> Self:
         """The view whose `asdict` went through JSON."""
         plain = cls(**record)
-        return replace(plain, framing=Framing(**record["framing"]), mean=tuple(plain.mean), std=tuple(plain.std))
+        return replace(
+            plain, framing=Framing.stored_as(record["framing"]), mean=tuple(plain.mean), std=tuple(plain.std)
+        )
 
     @property
     def channels(self) -> int:

@@ -32,7 +32,7 @@ def frame(framing: Framing, pixels: Array) -> Array:
     """`Framing.apply` for a graph, where Pillow cannot go: columns and then rows, each rounded to whole values."""
     height, width = pixels.shape[1:3]
     rows, columns = framing.spans(jnp.asarray(height).astype(float), jnp.asarray(width).astype(float), jnp)
-    planes = pixels.transpose(0, 3, 1, 2).astype(jnp.float32)
+    planes = pixels.astype(jnp.float32).transpose(0, 3, 1, 2)  # TensorRT takes uint8 only into a cast.
     for length, span in ((width, columns), (height, rows)):
         resized = jnp.dot(planes, _weights(framing, length, *span), precision=lax.Precision.HIGHEST)
         planes = jnp.floor(resized + 0.5).clip(0, 255).swapaxes(2, 3)

@@ -12,12 +12,12 @@ import numpy as np
 from PIL import Image
 
 from nmax.export.deployed import Deployed
-from nmax.system import storage
+from nmax.system import outputs, storage
 from nmax.system.errors import require, unknown
 
 Runner = Callable[[np.ndarray], np.ndarray]
-SIGNATURE = b"nmax_classifier"
-"""The exported function's name, which marks a file as nmax's own."""
+FOREIGN = {".tflite", ".pt", ".pth", ".pb", ".h5", ".keras", ".mlmodel", ".mlpackage", ".engine", ".safetensors"}
+"""The suffixes of formats that nmax does not write."""
 TOLERANCE = 0.02
 """On log-probabilities, relative to their range. Resizing differs from Pillow's by one level in a few pixels."""
 
@@ -37,7 +37,7 @@ def _onnx(model: Deployed) -> Artefact:
 
     from nmax.export import onnx_graph
 
-    metadata = {"class_names": json.dumps(model.class_names)}
+    metadata = {"class_names": json.dumps(model.class_names), **model.scorer.view.framing.metadata()}
     content = onnx_graph.convert(model.nmax_classifier, model.signature(), metadata).SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     return Artefact(content, lambda pixels: session.run(None, {"pixels": pixels})[0])
@@ -52,16 +52,22 @@ def _stablehlo(model: Deployed) -> Artefact:
 FORMATS = {"onnx": _onnx, "stablehlo": _stablehlo}
 
 
-def write(model: Deployed, format: str, path: Path, reference: Runner) -> None:
-    """Export `model`, if it gives the probabilities of `reference`."""
-    if format not in FORMATS:
+def format_for(name: Path | None, format: str | None) -> str:
+    """The format that is asked for, or else the one that the file's suffix names. They may not disagree."""
+    suffix = name.suffix.lower() if name else ""
+    chosen = format or suffix.removeprefix(".") or "onnx"
+    if format and format not in FORMATS:
         raise unknown("format", format, FORMATS)
-    beside = path.with_name(path.name + ".json")  # StableHLO has no place for metadata.
-    for file in (path, beside) if format == "stablehlo" else (path,):
-        require(
-            not file.exists() or (file.is_file() and (not file.stat().st_size or SIGNATURE in file.read_bytes())),
-            f"{file} exists, and is not a model that nmax wrote. Choose another --out.",
-        )
+    require(
+        chosen in FORMATS and suffix not in FOREIGN | {f".{other}" for other in FORMATS if other != chosen},
+        f"nmax would not write {'its ' + format if format else 'a model'} as {name}. "
+        f"End the name in {' or '.join(f'.{each}' for each in ([format] if format else FORMATS))}.",
+    )
+    return chosen
+
+
+def write(model: Deployed, format: str, path: Path, reference: Runner, force: bool = False) -> None:
+    """Export `model`, if it gives the probabilities of `reference`."""
     artefact = FORMATS[format](model)
     for pixels in _probes(model.scorer.view.framing.side):
         got, expected = (np.log(np.maximum(np.asarray(run(pixels)), 1e-30)) for run in (artefact.run, reference))
@@ -70,10 +76,14 @@ def write(model: Deployed, format: str, path: Path, reference: Runner) -> None:
             error <= TOLERANCE * (1 + np.ptp(expected)),
             f"The export's log-probabilities are off by {error:.3g}, so nothing was written. Try another --format.",
         )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    storage.write(path, artefact.content)
-    if format == "stablehlo":
-        storage.write_json(beside, {"function": SIGNATURE.decode(), "class_names": model.class_names})
+    files: dict[Path, str | bytes] = {path: artefact.content}
+    if format == "stablehlo":  # It has no place for metadata.
+        about = {"function": model.nmax_classifier.__name__, "class_names": model.class_names, "jax": jax.__version__}
+        files[path.with_name(path.name + ".json")] = storage.as_json(about | model.scorer.view.framing.metadata())
+    for file, content in files.items():
+        outputs.claim(file, force, content)
+    for file, content in files.items():
+        outputs.write(file, content, force)
 
 
 def _probes(side: int) -> list[np.ndarray]:

@@ -29,5 +29,3 @@ def jit(function: Callable[..., Any], over: Mesh, **options: Any) -> Callable[..
         # at run time. The key of JAX's persistent cache leaves their number out, but includes the program's name.
         traced.__name__ += f"_on_{os.environ.get('PJRT_NPROC') or os.environ.get('NPROC') or devices.cores()}_threads"
     return jax.jit(traced, out_shardings=devices.replicated(over), compiler_options=compiler, **options)
-
-

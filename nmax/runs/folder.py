@@ -66,8 +66,8 @@ class RunFolder:
         require(self.path.is_dir(), f"There is no run folder {self.path}. Give a folder that `nmax train` wrote.")
         return Record.stored_as(migrations.run_record(read_json(self.path / CONFIG, "run")))
 
-    def roll(self) -> Roll:
-        return Roll.read(self.path / ROLL) if (self.path / ROLL).exists() else migrations.run_roll(self.path)
+    def roll(self) -> Roll | None:
+        return Roll.read(self.path / ROLL) or migrations.run_roll(self.path)
 
     def summary(self) -> dict[str, Any]:
         try:

@@ -1,31 +1,33 @@
 """Runs a study. Each run is an ordinary run folder, so a study resumes wherever it stopped."""
 
-import json
+import contextlib
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from statistics import median_low
 from typing import Any
 
-from nmax.config.schema import SETTINGS, Config
+from nmax.config.schema import checked
 from nmax.data import sources
 from nmax.reports import study as report
-from nmax.runs import folder as runs
-from nmax.runs import train as pipeline
-from nmax.studies import statistics, together, variants
-from nmax.system import console, devices, storage
-from nmax.system.errors import require
-from nmax.training import checkpoints
+from nmax.runs import narration, plan, results, train
+from nmax.runs.folder import REPORT
+from nmax.runs.naming import HOME
+from nmax.runs.plan import Plan
+from nmax.runs.record import OtherRunError
+from nmax.studies import summary, together, variants
+from nmax.studies.folder import StudyFolder
+from nmax.system import console, programs, storage
+from nmax.system.errors import UserError, require
 from nmax.training.loop import DivergedError
 
-FORMAT = 1
-RECORD, RESULT = "study.json", "result.json"
 RATE_FACTORS = (1 / 3, 1, 3)
 TUNING_SEED = 2**31
-"""Tuning has a seed of its own, so that the rate is not fitted to one of the runs that are compared."""
+"""Tuning has a seed of its own, so that the learning rate is not fitted to one of the runs that are compared."""
 TIMED_SEEDS = 2
 """These have the device to themselves: one to compile, and one to show what a run costs."""
+
+type Variants = Mapping[str, Mapping[str, Any]]
 
 
 def run(
@@ -40,157 +42,108 @@ def run(
     require(seeds >= 1, f"--seeds {seeds} is out of range. Use 1 or more.")
     require(at_once is None or at_once >= 1, f"--at-once {at_once} is out of range. Use 1 or more.")
     require(not keywords.get("distributed"), "A study runs on one host. Leave out --distributed.")
-    levels = sorted({Config(noise=level).noise for level in test_noise})
-    devices.keep_compiled_programs()
-    chosen = variants.expand(sources.name(data), {"report": False, **keywords})
-    plans = {name: pipeline.plan(data, flags) for name, flags in chosen.items()}
-    first = next(iter(plans.values()))
+    levels = sorted({checked({"noise": level})["noise"] for level in test_noise})
+    programs.keep()
+    chosen = variants.expand(sources.name(data), {"report": False, **keywords, "out": "."})
+    folder, plans = _open(data, chosen, tune_lr, out)
+    variants.require_same_splits(plans)
+    first, side_effects = next(iter(plans.values())), variants.side_effects(plans, keywords)
     require(first.data.counts["test"], "Verdicts use the test split, and there is none. Raise --test-fraction.")
     require(not tune_lr or first.data.counts["val"], "--tune-lr needs a validation split. Raise --val-fraction.")
     at_once = together.room(plans.values(), at_once) if seeds > TIMED_SEEDS else 1
-    identity = {name: _identity(plan) for name, plan in plans.items()} | {"": {"tune_lr": tune_lr}}
-    folder = Path(out or f"runs/compare-{Path(first.config.data).stem}-{storage.digest(identity)[:8]}").expanduser()
 
-    with runs.claimed(folder, RECORD):
-        record = _open(folder, identity)
-        console.say(f"Study: {len(plans)} variants by {seeds} seeds, in {folder}")
-        pipeline.describe(first)
-        homes = {name: folder / f"variant-{number}" for number, name in enumerate(plans, 1)}
+    with folder.held(plans, tune_lr) as looks:
+        console.say(f"Study: {len(plans)} variants by {seeds} seeds, in {folder.path}")
+        narration.describe(first)
+        for remark in summary.caveat(side_effects):
+            console.say(remark)
         if tune_lr:
-            plans = {name: _tuned(name, plan, homes[name]) for name, plan in plans.items()}
+            plans = {name: _tuned(name, plans[name], folder, number) for number, name in enumerate(plans, 1)}
         jobs = [
-            partial(_result, name, _at(plan, homes[name] / f"seed-{seed}", seed=seed), levels)
-            for seed in range(first.config.seed, first.config.seed + seeds)
-            for name, plan in plans.items()
+            partial(_result, name, plans[name].changed(out=folder.run(number, f"seed-{seed}"), seed=seed), levels)
+            for seed in range(first.specs.order.seed, first.specs.order.seed + seeds)
+            for number, name in enumerate(plans, 1)
         ]
         timed = len(plans) * (seeds if at_once == 1 else TIMED_SEEDS)
         found = [job() for job in jobs[:timed]] + together.run([partial(j, shared=True) for j in jobs[timed:]], at_once)
-        results = {name: found[place :: len(plans)] for place, name in enumerate(plans)}
-        summary = _summary(plans, results, levels, record["looks"])
-        record["looks"] = sorted({*record["looks"], seeds})
-        storage.write_json(folder / RECORD, record)
-        storage.write_json(folder / runs.SUMMARY, summary)
-        for file, write in {runs.REPORT: report.page, "table.md": report.markdown, "table.tex": report.latex}.items():
-            storage.write(folder / file, write(summary))
-    console.table(report.HEADER, report.rows(summary))
-    console.say("\n".join(["", *summary["remarks"], f"Report: {folder / runs.REPORT}"]))
-    return summary
+        scores = {name: found[place :: len(plans)] for place, name in enumerate(plans)}
+        outcome = summary.summarise(plans, scores, levels, looks, side_effects)
+        folder.finish(outcome)
+    console.table(report.HEADER, report.rows(outcome))
+    console.say("\n".join(["", *outcome["remarks"], f"Report: {folder.path / REPORT}"]))
+    return outcome
 
 
-def _identity(plan: pipeline.Plan) -> dict[str, Any]:
-    fixed = {name: value for name, value in asdict(plan.config).items() if not SETTINGS[name].metadata["free"]}
-    derived = plan.derived()
-    return fixed | {"tta": plan.config.tta, "data": derived["data_fingerprint"], "code": derived["activation_digest"]}
+def _open(
+    data: sources.Source, chosen: Variants, tune_lr: bool, out: str | Path | None
+) -> tuple[StudyFolder, dict[str, Plan]]:
+    """The study that this command made, or else a new one."""
+    stem = f"compare-{Path(sources.name(data)).stem}-"
+    if out and (folder := StudyFolder(Path(out).expanduser())).record():
+        return folder, _resumed(data, chosen, tune_lr, folder)
+    for path in [] if out else sorted(HOME.glob("compare-*")):
+        with contextlib.suppress(UserError):
+            if re.fullmatch(re.escape(stem) + "[0-9a-f]{8}", path.name) and StudyFolder(path).record():
+                return StudyFolder(path), _resumed(data, chosen, tune_lr, StudyFolder(path))
+    plans = {name: plan.make(data, flags) for name, flags in chosen.items()}
+    identity = storage.digest(tune_lr, {name: made.record.as_json(brief=True) for name, made in plans.items()})
+    return StudyFolder(Path(out).expanduser() if out else HOME / (stem + identity[:8])), plans
 
 
-def _open(folder: Path, identity: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """The study's record. `looks` lists the numbers of seeds at which its result has been shown."""
-    if not (folder / RECORD).exists():
-        storage.write_json(folder / RECORD, {"nmax": "study", "format_version": FORMAT, "of": identity, "looks": []})
-    record = runs.read_record(folder / RECORD, "study", FORMAT)
-    before = record["of"]
-    changed = ["variants"] if list(before) != list(identity) else []
-    changed = changed or sorted({k for name, now in identity.items() for k in now if before[name].get(k) != now[k]})
-    require(not changed, f"{folder} holds a study with other {', '.join(changed)}. Choose another --out.")
-    return record
+def _resumed(data: sources.Source, chosen: Variants, tune_lr: bool, folder: StudyFolder) -> dict[str, Plan]:
+    pasts = folder.pasts()
+    try:
+        if list(pasts) != list(chosen) or folder.record()["tune_lr"] != tune_lr:
+            tuned = " with --tune-lr" * folder.record()["tune_lr"]
+            raise OtherRunError([f"its variants were {', '.join(pasts)}{tuned}"])
+        plans = {name: plan.make(data, flags, pasts[name]) for name, flags in chosen.items()}
+        for name, made in plans.items():  # A run may change these, but a study's stored scores would then mislead.
+            before, now = pasts[name].record.specs.flat(), made.specs.flat()
+            if changed := [
+                f"--{key} was {before[key]}" for key in ("epochs", "precision", "tta") if before[key] != now[key]
+            ]:
+                raise OtherRunError(changed)
+    except OtherRunError as error:
+        raise OtherRunError(error.changes, folder.path, "study") from None
+    return plans
 
 
-def _at(plan: pipeline.Plan, folder: Path, **changes: Any) -> pipeline.Plan:
-    return replace(plan, config=replace(plan.config, out=str(folder), **changes))
-
-
-def _tuned(name: str, plan: pipeline.Plan, home: Path) -> pipeline.Plan:
-    """`plan` at the best of three rates, by validation accuracy. The test split is not touched."""
+def _tuned(name: str, variant: Plan, folder: StudyFolder, number: int) -> Plan:
+    """`variant` at the best of three learning rates, by validation accuracy. The test split is not touched."""
     scores = {}
-    for rate in (plan.config.lr * factor for factor in RATE_FACTORS):
-        trial = _at(plan, home / f"rate-{rate:.3g}", lr=rate, seed=TUNING_SEED)
+    for rate in (variant.specs.schedule.lr * factor for factor in RATE_FACTORS):
+        trial = variant.changed(out=folder.run(number, f"rate-{rate:.3g}"), lr=rate, seed=TUNING_SEED)
         try:
-            with console.quiet():
-                scores[rate] = pipeline.validation_accuracy(trial)
+            with console.quiet(), train.fitted(trial) as progress:
+                scores[rate] = progress.best["val_accuracy"]
         except DivergedError:
             scores[rate] = 0.0
         console.say(f"{name}, rate {rate:.3g}: validation accuracy {scores[rate]:.2%}")
-    return replace(plan, config=replace(plan.config, lr=max(scores, key=scores.__getitem__)))
+    return variant.changed(lr=max(scores, key=scores.__getitem__))
 
 
-def _result(name: str, plan: pipeline.Plan, levels: Sequence[float], shared: bool = False) -> dict[str, Any]:
+def _result(name: str, run: Plan, levels: Sequence[float], shared: bool = False) -> dict[str, Any]:
     """One run's test accuracy at its own noise and at `levels`. A run that diverges scores as a guess would.
 
     A run that `shared` the device records no time.
     """
-    folder, data = Path(str(plan.config.out)), plan.data
-    result = json.loads((folder / RESULT).read_text("utf-8")) if (folder / RESULT).exists() else None
-    guess, test = 1 / len(data.class_names), data.splits["test"]
-    if result is None:
+    folder, data, guess = run.folder, run.data, 1 / len(run.data.class_names)
+    if (result := folder.result()) is None:
         try:
             with console.quiet():
-                summary = pipeline.carry_out(plan).summary
-            result = {"accuracy": summary["test_accuracy"], "diverged": False, "at": {}}
+                train.carry_out(run)
+            scores = folder.summary()
+            result = {"accuracy": scores["test_accuracy"], "diverged": False, "at": {}}
             if not shared:
-                result |= {"seconds": summary["seconds"], "seconds_per_epoch": summary["seconds"] / summary["epochs"]}
+                result |= {"seconds": scores["seconds"], "seconds_per_epoch": scores["seconds"] / scores["epochs"]}
         except DivergedError:
             result = {"accuracy": guess, "diverged": True, "at": {}}
-        console.say(f"{name}, seed {plan.config.seed}: " + ("diverged" if result["diverged"] else "done"))
+        console.say(f"{name}, seed {run.specs.order.seed}: " + ("diverged" if result["diverged"] else "done"))
     missing = [level for level in levels if str(level) not in result["at"]]
-    trained = plan.trained() if missing and not result["diverged"] else None
-    for level in missing:
-        right = trained and trained.logits(data, test, level, plan.config.tta).argmax(-1) == data.labels[test]
-        result["at"][str(level)] = guess if right is None else float(right.mean())  # type: ignore[union-attr]
-    storage.write_json(folder / RESULT, result)
-    checkpoints.remove((folder / "checkpoints").glob("state-*"))  # Most of a run's size, and no longer needed.
-    return dict(result)
-
-
-def _summary(
-    plans: Mapping[str, pipeline.Plan],
-    results: Mapping[str, list[dict[str, Any]]],
-    levels: Sequence[float],
-    looks: list[int],
-) -> dict[str, Any]:
-    (baseline, first), *others = plans.items()
-    accuracies = {name: [result["accuracy"] for result in found] for name, found in results.items()}
-    seeds, images = len(accuracies[baseline]), first.data.counts["test"]
-
-    def described(name: str) -> dict[str, Any]:
-        timed = [result for result in results[name] if "seconds" in result]
-        curve = [
-            {"noise": x, **statistics.estimate([result["at"][str(x)] for result in results[name]])} for x in levels
-        ]
-        return {
-            "name": name,
-            **statistics.estimate(accuracies[name]),
-            "accuracies": accuracies[name],
-            "diverged": sum(result["diverged"] for result in results[name]),
-            # The low median leaves out the run that compiled.
-            **{key: median_low([result[key] for result in timed] or [0.0]) for key in ("seconds", "seconds_per_epoch")},
-            "lr": plans[name].config.lr,
-            "trained_noise": plans[name].config.noise,
-            "noise_curve": curve,
-        }
-
-    extended = any(look != seeds for look in looks)
-    remarks = [
-        f"Test accuracy in per cent, on {images:,} images, over {seeds} seed{'s' * (seeds > 1)}"
-        f"{', with --tta' * first.config.tta}.",
-        "Differences are paired by seed"
-        + (f", and their intervals are corrected for {len(others)} comparisons." if len(others) > 1 else "."),
-        "Verdicts cover the variation between seeds, not between data sets.",
-    ]
-    if any(result["diverged"] for found in results.values() for result in found):
-        remarks.append("A run that diverged counts at the accuracy of a guess.")
-    if extended:
-        remarks.append("This study was extended after a look at its result, which makes a false verdict likelier.")
-    return {
-        "data": first.config.data,
-        "seeds": seeds,
-        "counts": first.data.counts,
-        "devices": devices.names(),
-        "extended": extended,
-        "variants": [described(name) for name in plans],
-        "comparisons": [
-            {"variant": name, "baseline": baseline}
-            | statistics.compare(accuracies[name], accuracies[baseline], len(others), images)
-            for name, _ in others
-        ],
-        "remarks": remarks,
-    }
+    with folder.held(run.own.model):
+        best = results.classifier(run) if missing and not result["diverged"] else None
+        for level in missing:
+            answers = best and best.answers(data, data.splits["test"], level, run.specs.output.tta)
+            result["at"][str(level)] = float(answers.right.mean()) if answers else guess
+        folder.retire(result)
+    return result

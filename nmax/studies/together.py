@@ -7,9 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 
 from nmax.models import cost
-from nmax.runs.train import Plan
-from nmax.system import devices
-from nmax.training.loop import Interrupted, caught_signals
+from nmax.runs.plan import Plan
+from nmax.system import devices, signals
 
 MOST = 4
 CPU_BYTES = 2 << 30
@@ -21,7 +20,7 @@ PARAMETER_BYTES, MAP_BYTES = 40, 12
 def room(plans: Iterable[Plan], asked: int | None) -> int:
     """How many of these runs may go at once."""
     # Neither collectives nor Matplotlib are safe in several threads.
-    limits = [1 if jax.device_count() > 1 or plan.config.report else asked or _fitting(plan) for plan in plans]
+    limits = [1 if jax.device_count() > 1 or plan.specs.output.report else asked or _fitting(plan) for plan in plans]
     return max(1, min(limits))
 
 
@@ -29,18 +28,18 @@ def run[T](jobs: Sequence[Callable[[], T]], at_once: int) -> list[T]:
     """The jobs' results. A signal stops those under way at a checkpoint, and starts no more."""
 
     def start(job: Callable[[], T]) -> T:
-        if signals:
-            raise Interrupted(max(signals))
+        if caught:
+            raise signals.Interrupted(max(caught))
         return job()
 
-    with caught_signals() as signals, ThreadPoolExecutor(at_once) as pool:
+    with signals.caught() as caught, ThreadPoolExecutor(at_once) as pool:
         return list(pool.map(start, jobs))
 
 
 def _fitting(plan: Plan) -> int:
-    config, view, model = plan.config, plan.view, plan.trainer().scorer.model
+    specs, view, model = plan.specs, plan.view, plan.trainer().scorer.model
     parameters = cost.count(cost.shapes(model, view.size, view.channels))
-    maps = cost.map_values(model, view.size, view.channels) * config.batch_size // config.accumulate
+    maps = cost.map_values(model, view.size, view.channels) * specs.order.batch_size // specs.optimizer.accumulate
     needed = PARAMETER_BYTES * parameters + MAP_BYTES * maps
     if jax.default_backend() == "cpu":
         return min(MOST, devices.cores(), CPU_BYTES // needed)

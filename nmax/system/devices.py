@@ -1,10 +1,8 @@
 """The devices of this process and of its peers, and how arrays are spread over them."""
 
-import ctypes
 import functools
 import glob
 import os
-import platform
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +12,6 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from nmax.system import cache, storage
 from nmax.system.errors import UserError, first_line
 
 CPU_INFO = Path("/proc/cpuinfo")

@@ -25,5 +25,3 @@ def release_freed() -> None:
     """Hand back what the compiler has finished with. glibc would keep it: 0.6 GiB after NMAFNet's step."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
-
-

@@ -1,7 +1,6 @@
 """JAX's persistent cache of compiled programs: the one global setting that nmax makes."""
 
 import contextlib
-import os
 import platform
 from pathlib import Path
 

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from flax import traverse_util
 from jax import Array
 
 from nmax import ops
 from nmax.config.specs import OptimizerSpec
-from nmax.training.state import Params
+from nmax.models import places
 from nmax.ops.lowering import product
+from nmax.training.state import Params
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 BESIDE_MUON = {"vector": 4e-3 / 0.07, "matrix": 1e-3 / 0.07, "head": 1e-3 / 0.07}
@@ -60,11 +60,10 @@ def muon(mode: ops.Mode, momentum: float = 0.8) -> optax.GradientTransformation:
 
 @dataclass(frozen=True)
 class Optimiser:
-    """Treats each parameter by its role. `first` is the path of the layer that reads the images, if it is known."""
+    """Treats each parameter by its role."""
 
     spec: OptimizerSpec
     pretrained: bool
-    first: tuple[str, ...] | None
 
     def init(self, params: Params) -> Any:
         return self._direction().init(params)
@@ -82,10 +81,10 @@ class Optimiser:
 
     def _role(self, keys: tuple[Any, ...], value: Any) -> str:
         """`head`, the `kernel` of a convolution that mixes channels, another `matrix`, or a `vector`."""
-        path = tuple(getattr(key, "key", None) for key in keys)
+        path = tuple(str(getattr(key, "key", "")) for key in keys)
         if path[0] == "head":
             return "head"
-        if value.ndim == 4 and (value.shape[2] > 1 or path[:-1] == self.first):
+        if value.ndim == 4 and (value.shape[2] > 1 or places.is_first_conv(path)):
             return "kernel"
         return "matrix" if value.ndim > 1 else "vector"
 

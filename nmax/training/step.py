@@ -8,19 +8,18 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import traverse_util
 from jax import Array, lax
 from jax.sharding import Mesh
-
-import numpy as np
 
 from nmax.config.specs import AugmentationSpec, OptimizerSpec
 from nmax.data.augment import augmented
 from nmax.data.view import unit_range
 from nmax.evaluation.scorer import Scorer, Variables
 from nmax.models import places
-from nmax.models.layers import Norm
+from nmax.models.modules import Norm
 from nmax.ops.compile import jit
 from nmax.system.errors import require
 from nmax.training import optimisers
@@ -46,7 +45,7 @@ class Trainer:
 
     @property
     def optimizer(self) -> optimisers.Optimiser:
-        return optimisers.Optimiser(self.spec, self.pretrained, places.first_convolution(self.scorer.model))
+        return optimisers.Optimiser(self.spec, self.pretrained)
 
     def state(self, variables: Variables, seed: int) -> State:
         """The state before the first step, on the host."""
@@ -55,7 +54,9 @@ class Trainer:
         fixed = {path: flat.pop(path) for path in list(flat) if places.is_fixed(self.scorer.model, path)}
         params, rest = traverse_util.unflatten_dict(flat), {**variables, "params": traverse_util.unflatten_dict(fixed)}
         zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(self.optimizer.init, params))
-        return State(params, rest, zeros, np.array([1, seed], np.uint32), np.zeros((), np.int32), np.zeros(2, np.float32))
+        return State(
+            params, rest, zeros, np.array([1, seed], np.uint32), np.zeros((), np.int32), np.zeros(2, np.float32)
+        )
 
     def counts_statistics(self, state: State) -> bool:
         """Whether any BatchNorm layer is not frozen."""

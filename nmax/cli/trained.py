@@ -1,0 +1,61 @@
+"""The commands that take a run. The keywords are their flags."""
+
+from typing import Any
+
+import nmax
+from nmax.system import console, outputs, storage
+
+PREDICTION_COLUMNS = ["path", "prediction", "confidence"]
+
+
+def evaluate(run: str, act: str | None = None, json: str | None = None, force: bool = False, **flags: Any) -> None:
+    if json:
+        outputs.claim(json, force)
+    results = nmax.load(run, act=act).evaluate(**flags)
+    first, top = results[0], ["top5_accuracy"] if "top5_accuracy" in results[0] else []
+    which = "" if first["split"] == "train" else f"{first['split']} "
+    console.say(f"{first['count']:,} {which}images, {'with' if first['tta'] else 'without'} --tta\n")
+    console.table(
+        ["noise", "accuracy", "95% interval", "balanced", *["top-5" for _ in top], "macro F1", "loss"],
+        (
+            [f"{r['noise']:g}", f"{r['accuracy']:.2%}", "{:.2%} to {:.2%}".format(*r["accuracy_interval"])]
+            + [f"{r[name]:.2%}" for name in ("balanced_accuracy", *top)]
+            + [f"{r['macro']['f1']:.4f}", f"{r['loss']:.4f}"]
+            for r in results
+        ),
+    )
+    console.say(f"\nBy class, at noise {first['noise']:g}:\n")
+    console.table(
+        ["class", "precision", "recall", "F1", "images"],
+        (
+            [name, *(f"{row[score]:.3f}" for score in ("precision", "recall", "f1")), row["support"]]
+            for name, row in first["per_class"].items()
+        ),
+    )
+    if json:
+        outputs.write(json, storage.as_json(results), force)
+
+
+def predict(
+    run: str, paths: list[str], act: str | None = None, csv: str | None = None, force: bool = False, **flags: Any
+) -> None:
+    if csv:
+        outputs.claim(csv, force)
+    results = nmax.load(run, act=act).predict(paths, **flags)
+    ranks = range(1 + (not flags.get("threshold")), max((len(result.top) for result in results), default=0) + 1)
+    ranks = ranks if flags.get("top_k", 1) > 1 else range(0)
+    header = PREDICTION_COLUMNS + [f"{name}_{rank}" for rank in ranks for name in PREDICTION_COLUMNS[1:]]
+
+    def cells(result: Any, declined: str, digits: int) -> list[Any]:
+        pairs = [(result.prediction or declined, result.confidence), *(result.top[rank - 1] for rank in ranks)]
+        return [result.path, *(cell for name, chance in pairs for cell in (name, f"{chance:.{digits}f}"))]
+
+    if csv:
+        out = outputs.write(csv, storage.as_csv(header, (cells(result, "", 6) for result in results)), force)
+        console.say(f"Wrote {len(results):,} predictions to {out}.")
+    else:
+        console.table(header, (cells(result, "(declined)", 4) for result in results))
+
+
+def export(run: str, act: str | None = None, **flags: Any) -> None:
+    console.say(f"Wrote {nmax.load(run, act=act).export(**flags)}. It gave the trained model's answers in a check.")

@@ -1,0 +1,44 @@
+"""The commands that take data. The keywords are their flags."""
+
+from typing import Any
+
+import numpy as np
+
+import nmax
+from nmax.system import console
+
+
+def train(data: str, **flags: Any) -> None:
+    nmax.train(data, **flags)
+
+
+def compare(data: str, **flags: Any) -> None:
+    nmax.compare(data, **{name: True if value == [] else value for name, value in flags.items()})
+
+
+def inspect(data: str, **flags: Any) -> None:
+    from nmax.data import audit
+    from nmax.runs import plan
+
+    _, found, _ = plan.survey(data, flags)
+    sizes, classes = audit.sizes(found), len(found.class_names)
+    console.say(
+        f"{data}: {sizes.total():,} labelled images in {classes} classes\n{found.listing.reading}".strip() + "\n"
+    )
+    counts = np.array([np.bincount(found.labels[rows], minlength=classes) for rows in found.splits.values()]).T
+    rows = [*zip(found.class_names, counts, strict=True), ("(all)", counts.sum(0))]
+    console.table(
+        ["class", *found.splits, "total"], ([name, *(f"{n:,}" for n in (*row, row.sum()))] for name, row in rows)
+    )
+    given = {item.split for item in found.listing.items}
+    if made := [split for split, count in found.counts.items() if count and split not in given]:
+        console.say(f"\nnmax holds out: {', '.join(made)}.")
+    if sizes:
+        (usual, count), *_ = sizes.most_common(1)
+        small, large = (pick(sizes, key=lambda size: size[0] * size[1]) for pick in (min, max))
+        spans = ["{}x{}".format(*size) for size in (small, large, usual)]
+        console.say(
+            f"\nSizes: {spans[0]} to {spans[1]}. {count:,} are {spans[2]}, and {sizes.total() - count:,} are not."
+        )
+    for text in [finding.text() for finding in audit.findings(found)] or ["Nothing looks wrong."]:
+        console.say("\n" + text)
