@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,13 +29,27 @@ class Finding:
 def findings(data: Dataset) -> list[Finding]:
     listing = data.listing
     split_of = {row: split for split, rows in data.splits.items() for row in rows.tolist()}
-    members = defaultdict(list)
-    for row in sorted(split_of):
-        members[int(data.decoded.groups[row])].append(row)
-    copies = [rows for rows in members.values() if len(rows) > 1]
-    conflicting = [rows for rows in copies if len(set(data.labels[rows])) > 1]
-    leaking = [rows for rows in copies if len({split_of[row] for row in rows}) > 1]
-    harmless = [rows for rows in copies if len({(data.labels[row], split_of[row]) for row in rows}) == 1]
+    found_copies = data.decoded.copies
+
+    def sharing(keys: Sequence[Hashable]) -> list[list[int]]:
+        members = defaultdict(list)
+        for row in sorted(split_of):
+            members[keys[row]].append(row)
+        return [rows for rows in members.values() if len(rows) > 1]
+
+    def spanning(groups: list[list[int]]) -> list[list[int]]:
+        return [rows for rows in groups if len({split_of[row] for row in rows}) > 1]
+
+    duplicates = sharing(found_copies.duplicates.tolist())
+    conflicting = [rows for rows in duplicates if len(set(data.labels[rows])) > 1]
+    harmless = [rows for rows in duplicates if len({(data.labels[row], split_of[row]) for row in rows}) == 1]
+    # Near images within a series are kept together in case they are copies, but are no proof of a leak.
+    leaking = spanning(sharing(np.where(found_copies.in_series, found_copies.duplicates, found_copies.groups).tolist()))
+    shared = [
+        f"{listing.items[rows[0]].group}: "
+        + ", ".join(f"{n:,} in {s}" for s, n in Counter(map(split_of.get, rows)).items())
+        for rows in spanning(sharing([item.group or row for row, item in enumerate(listing.items)]))
+    ]
 
     def lines(groups: list[list[int]]) -> list[str]:
         return [
@@ -51,6 +66,7 @@ def findings(data: Dataset) -> list[Finding]:
         ("unreadable", "Images that cannot be used", data.problems),
         ("conflicting labels", "Duplicate groups with one image under two labels", lines(conflicting)),
         ("duplicates across splits", "Duplicate groups that span splits, which flatters the score", lines(leaking)),
+        ("groups across splits", "Groups that span the data's own splits, which flatters the score", shared),
         ("duplicates", "Duplicate groups within one class and split", lines(harmless)),
         ("tiny classes", f"Tiny classes, with fewer than {TINY} training images", tiny),
         ("unlabelled", "Images that have no label and are not used", unlabelled),
@@ -60,6 +76,11 @@ def findings(data: Dataset) -> list[Finding]:
     if len(trained) and trained.max() >= IMBALANCE * max(int(trained.min()), 1):
         message = f"Classes are imbalanced, from {trained.min():,} to {trained.max():,} training images. See --balance"
         found.append(Finding("imbalance", message, []))
+    alike = int(found_copies.in_series[list(split_of)].sum())
+    made = {split for split, count in data.counts.items() if count} - {item.split for item in listing.items}
+    if made and 2 * alike > len(split_of) and listing.arrays is None and not any(item.group for item in listing.items):
+        message = f"{alike:,} images look alike, and are split as different ones. If they are frames, see --group-by"
+        found.append(Finding("series", message, []))
     if listing.ignored:
         counts = ", ".join(f"{count:,} {suffix}" for suffix, count in listing.ignored.most_common())
         found.append(Finding("ignored", f"Ignored {listing.ignored.total():,} other files: {counts}", []))

@@ -3,16 +3,16 @@
 import os
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nmax.config.specs import SplitSpec
 from nmax.data import splits
-from nmax.data.images import cache
+from nmax.data.images import cache, copies
 from nmax.data.images.framing import Framing
-from nmax.data.listing import Listing, in_order
+from nmax.data.listing import SPLITS, Listing, in_order
 from nmax.system import storage
 from nmax.system.errors import listed, require
 
@@ -62,11 +62,8 @@ class Dataset:
 
 def load(listing: Listing, framing: Framing, spec: SplitSpec, class_names: Sequence[str] | None = None) -> Dataset:
     """Decode and split. The classes are `class_names`, by default those of the training images."""
-    if spec.limit and listing.arrays is None:
-        listing = _thinned(listing, spec.limit)
-    require(listing.items, f"No labelled image was found.{listed(listing.problems, 20)}")
-    decoded = cache.load(listing, framing)
-    good = np.setdiff1d(np.arange(len(listing.items)), list(decoded.errors))
+    listing, images = decoded(listing, framing, spec.limit)
+    good = np.setdiff1d(np.arange(len(listing.items)), list(images.errors))
     items = [listing.items[row] for row in good]
     if class_names is None:
         present = {item.label for item in items if item.split == "train"} or {item.label for item in items}
@@ -75,13 +72,29 @@ def load(listing: Listing, framing: Framing, spec: SplitSpec, class_names: Seque
     labels = np.full(len(listing.items), -1, np.int32)
     labels[good] = _indices([(item.label, item.split) for item in items], class_names)
     given = np.array([item.split for item in items], str)
-    rows = splits.make(given, labels[good], decoded.digests[good], decoded.groups[good], spec)
-    # In order of content, so that a run does not depend on the files' names or on the order of a label file.
-    ordered = {
-        split: good[found][np.lexsort((decoded.digests[good[found]], labels[good[found]]))]
-        for split, found in rows.items()
-    }
-    return Dataset(listing, decoded, list(class_names), labels, ordered)
+    rows = splits.make(given, labels[good], images.digests[good], _together(listing, images)[good], spec)
+    return assembled(listing, images, class_names, labels, {split: good[found] for split, found in rows.items()})
+
+
+def decoded(listing: Listing, framing: Framing, limit: int | None) -> tuple[Listing, cache.Decoded]:
+    """The items that a run with this `limit` draws on, and their images."""
+    if limit and listing.arrays is None:
+        listing = _thinned(listing, limit)
+    require(listing.items, f"No labelled image was found.{listed(listing.problems, 20)}")
+    return listing, cache.load(listing, framing)
+
+
+def assembled(
+    listing: Listing,
+    images: cache.Decoded,
+    class_names: Sequence[str],
+    labels: np.ndarray,
+    rows_by_split: Mapping[str, np.ndarray],
+) -> Dataset:
+    """The rows go in order of content, so that a run depends neither on files' names nor on a label file's order."""
+    found = {split: np.asarray(rows_by_split.get(split, ()), int) for split in SPLITS}
+    ordered = {split: rows[np.lexsort((images.digests[rows], labels[rows]))] for split, rows in found.items()}
+    return Dataset(listing, images, list(class_names), labels, ordered)
 
 
 def limited(data: Dataset, limit: int | None) -> Dataset:
@@ -90,6 +103,14 @@ def limited(data: Dataset, limit: int | None) -> Dataset:
     return replace(
         data, splits={s: splits.stratified(rows, data.labels, rank, limit) for s, rows in data.splits.items()}
     )
+
+
+def _together(listing: Listing, images: cache.Decoded) -> np.ndarray:
+    """A number for each image, which it shares with its copies, with its group, and so with the groups of those."""
+    first: dict[str, int] = {}
+    mates = [first.setdefault(item.group, row) if item.group else row for row, item in enumerate(listing.items)]
+    rows = np.arange(len(mates))
+    return copies.components(len(rows), np.tile(rows, 2), np.concatenate([mates, images.copies.groups]))
 
 
 def _indices(labelled: list[tuple[str, str]], class_names: Sequence[str]) -> list[int]:
@@ -108,7 +129,10 @@ def _indices(labelled: list[tuple[str, str]], class_names: Sequence[str]) -> lis
 
 
 def _thinned(listing: Listing, limit: int) -> Listing:
-    """A quick try should not wait for every image to be decoded."""
+    """A quick try should not wait for every image to be decoded.
+
+    It draws images and not whole groups, which leaves the most groups to split.
+    """
     _, labels = np.unique([item.label for item in listing.items], return_inverse=True)
     rank = np.array([zlib.crc32(os.fsencode(item.path)) for item in listing.items])
     given = np.array([item.split for item in listing.items])

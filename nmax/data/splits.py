@@ -1,12 +1,16 @@
-"""Stratified, seeded splits that keep the copies of an image together."""
+"""Stratified, seeded splits that keep each group together: an image's copies, or a patient's images."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Callable
 
 import numpy as np
 
 from nmax.config.specs import SplitSpec
 from nmax.data.listing import SPLITS
-from nmax.system.errors import require
+from nmax.system.errors import UserError, require
+
+SWAMPED = 2.5
+"""A split grows to at most this many times its size, so as to have every class. Three equal groups need 2.2."""
 
 
 def ranks(digests: np.ndarray, seed: int) -> np.ndarray:
@@ -21,7 +25,7 @@ def make(
     given: np.ndarray, labels: np.ndarray, digests: np.ndarray, groups: np.ndarray, spec: SplitSpec
 ) -> dict[str, np.ndarray]:
     """The rows of each split. `given` names the split that the source puts each row in; missing ones are held out."""
-    rank, part = ranks(digests, spec.split_seed), given.astype("U5")
+    rank = ranks(digests, spec.split_seed)
     wanted = {"test": spec.test_fraction, "val": spec.val_fraction}
     missing = {split: share for split, share in wanted.items() if share and split not in given}
     pools = {"test": "train", "val": spec.val_from if "test" in given else "train"}
@@ -29,8 +33,31 @@ def make(
         sum(share for split, share in missing.items() if pools[split] == "train") < 1,
         "--val-fraction and --test-fraction leave no training images. Lower them.",
     )
-    for split, share in missing.items():
-        _hold_out(part, pools[split], split, share * np.bincount(labels[given == pools[split]]), labels, groups, rank)
+    quotas = {split: share * np.bincount(labels[given == pools[split]]) for split, share in missing.items()}
+
+    def attempt(*rounds: tuple[Callable[[_Draw, list[list[int]]], None], ...]) -> tuple[tuple[int, int], np.ndarray]:
+        """How many splits and classes go without images, and each row's split."""
+        part, draws = given.astype("U5"), {}
+        for steps in rounds:
+            for split in missing:
+                draws[split] = _Draw(part, pools[split], split, quotas[split], labels)
+                free = _free_groups(part, pools[split], split, groups, rank)
+                for step in steps:
+                    step(draws[split], free)
+        return (sum(split not in part for split in draws), sum(draw.lacking() for draw in draws.values())), part
+
+    lacking, part = attempt((_Draw.fill, _Draw.cover))
+    if any(lacking):  # One split may have taken the few groups that the other needed.
+        _, part = min((lacking, part), attempt((_Draw.cover,), (_Draw.fill,)), key=lambda tried: tried[0])
+    for split in missing:
+        pool = labels[given == pools[split]]
+        # Too few images to hold any out is no fault of the groups.
+        if split not in part and np.bincount(pool).max(initial=0) >= 3:
+            raise UserError(
+                f"No {split} split can be held out: the images form {len(np.unique(groups)):,} groups, such as a "
+                "patient's images or the copies of one, each must stay in one split, and each class needs one to "
+                f"train on. Add groups, use a finer --group-by, give your own splits, or set --{split}-fraction 0."
+            )
     rows = {split: np.flatnonzero(part == split) for split in SPLITS}
     if not spec.val_fraction:
         rows["val"] = rows["val"][:0]
@@ -47,29 +74,58 @@ def stratified(rows: np.ndarray, labels: np.ndarray, rank: np.ndarray, limit: in
     return np.sort(rows[np.argsort(place, kind="stable")[:limit]])
 
 
-def _hold_out(
-    part: np.ndarray,
-    pool: str,
-    split: str,
-    quotas: np.ndarray,
-    labels: np.ndarray,
-    groups: np.ndarray,
-    rank: np.ndarray,
-) -> None:
-    """Move about `quotas[class]` images from `pool` to `split`, in whole groups, leaving one of each class behind."""
+class _Draw:
+    """The moving of whole groups from `pool` to `split`, towards `quotas[class]` images. `part` changes in place."""
+
+    def __init__(self, part: np.ndarray, pool: str, split: str, quotas: np.ndarray, labels: np.ndarray) -> None:
+        self.part, self.split, self.labels = part, split, labels
+        left = np.bincount(labels[part == pool], minlength=len(quotas))
+        taken = np.bincount(labels[part == split], minlength=len(quotas))
+        # Rounding the running total keeps the split's size right when there are many small classes.
+        due = np.diff(np.rint(np.cumsum(quotas)), prepend=0).clip(left + taken >= 3)
+        self.left, self.due, self.taken = left.tolist(), due.tolist(), taken.tolist()
+
+    def fill(self, groups: list[list[int]]) -> None:
+        """Take each group that brings the classes nearer to their quotas."""
+        for rows in groups:
+            counts = Counter(self.labels[rows].tolist())
+            room = {c: self.due[c] - self.taken[c] for c in counts}
+            gain = sum(abs(room[c]) - abs(room[c] - n) for c, n in counts.items())
+            if gain > 0 or (gain == 0 and min(room.values()) > 0):
+                self._take(rows, counts)
+
+    def cover(self, groups: list[list[int]]) -> None:
+        """Give each class that has no image yet its smallest group, unless that would swamp the split."""
+        size, most = sum(self.taken), SWAMPED * sum(self.due)
+        for rows in sorted(groups, key=len) if self.lacking() else ():
+            counts = Counter(self.labels[rows].tolist())
+            needed = any(self.due[c] and not self.taken[c] for c in counts) and self.part[rows[0]] != self.split
+            if needed and (not size or size + len(rows) <= most) and self._take(rows, counts):
+                size += len(rows)
+
+    def lacking(self) -> int:
+        return sum(due > 0 and not taken for due, taken in zip(self.due, self.taken, strict=True))
+
+    def _take(self, rows: list[int], counts: Counter[int]) -> bool:
+        if any(self.left[c] <= n for c, n in counts.items()):
+            return False
+        self.part[rows] = self.split
+        for c, n in counts.items():
+            self.left[c] -= n
+            self.taken[c] += n
+        return True
+
+
+def _free_groups(part: np.ndarray, pool: str, split: str, groups: np.ndarray, rank: np.ndarray) -> list[list[int]]:
+    """The rows of each group that may leave `pool`, in the seeded order."""
     rows = np.flatnonzero(part == pool)
-    left = np.bincount(labels[rows], minlength=len(quotas)).tolist()
-    # Rounding the running total keeps the split's size right when there are many small classes.
-    room = np.diff(np.rint(np.cumsum(quotas)), prepend=0).clip(np.greater_equal(left, 3)).tolist()
+    rows = rows[np.argsort(rank[rows], kind="stable")]
+    # A group that is also in another split stays where it is, or the new split would share it too. But where the
+    # source's test split shares every group, validation can still be kept apart from training.
+    free = ~np.isin(groups[rows], groups[part != pool])
+    if free.any() or (pool, split) != ("train", "val"):
+        rows = rows[free]
     members = defaultdict(list)
-    for row in rows[np.argsort(rank[rows], kind="stable")].tolist():
-        members[int(groups[row])].append(row)
-    # A copy of an image in another split stays where it is, or the new split would share it too.
-    pinned = set(groups[part != pool].tolist())
-    for group, together in members.items():
-        classes = labels[together].tolist()
-        if group not in pinned and all(room[c] > 0 and left[c] > classes.count(c) for c in set(classes)):
-            part[together] = split
-            for c in classes:
-                room[c] -= 1
-                left[c] -= 1
+    for row, group in zip(rows.tolist(), groups[rows].tolist(), strict=True):
+        members[group].append(row)
+    return list(members.values())

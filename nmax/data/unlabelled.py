@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
-from nmax.data.images.cache import in_parallel
-from nmax.data.images.decode import UnreadableError, decode, read_bytes, true_colour
+from nmax.data.images import decode, tones
+from nmax.data.images.cache import frame_array, in_parallel
+from nmax.data.images.formats import UnreadableError
 from nmax.data.images.framing import Framing
 from nmax.data.sources import archives
 from nmax.data.sources.arrays import as_pixels
@@ -24,15 +25,9 @@ def read(images: Any, framing: Framing, skip_unreadable: bool) -> Iterator[tuple
     def framed(named: tuple[str, Any]) -> tuple[str, np.ndarray | UnreadableError]:
         name, image = named
         try:
-            if isinstance(image, Path):
-                image = decode(read_bytes(image), framing)[0]
-            elif isinstance(image, Image.Image):
-                image = true_colour(ImageOps.exif_transpose(image))
-            else:
-                image = Image.fromarray(as_pixels(np.asarray(image)[None])[0])
+            return name, _stored(image, framing)
         except UnreadableError as error:
             return name, error
-        return name, framing.apply(image)
 
     problems = []
     for name, result in in_parallel(framed, list(_named(images))):
@@ -46,6 +41,20 @@ def read(images: Any, framing: Framing, skip_unreadable: bool) -> Iterator[tuple
     )
     if problems:
         console.say(f"Skipped {len(problems):,} unreadable images:{listed(problems)}")
+
+
+def _stored(image: Any, framing: Framing) -> np.ndarray:
+    if isinstance(image, Path):
+        samples = decode.decode(decode.read_bytes(image), framing).samples
+    elif isinstance(image, Image.Image):
+        samples = decode.from_pillow(image, framing)
+    else:
+        samples = np.atleast_3d(image)
+        measured = any(window.kind == tones.kind(samples) for window in framing.windows or ())
+        # A run that was trained on deep images takes their values as they are, in any range.
+        if not (measured and samples.itemsize > 1 and samples.shape[2:] in ((1,), (3,))):
+            return frame_array(as_pixels(np.asarray(image)[None])[0], framing)
+    return framing.apply(framing.shown(samples))
 
 
 def _named(images: Any) -> Iterator[tuple[str, Any]]:

@@ -1,10 +1,12 @@
 """Decodes a listing's images once, into a file of uint8 pixels that later runs map into memory."""
 
+import contextlib
 import hashlib
 import itertools
 import math
 import mmap
 import os
+import shutil
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,14 +17,21 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from nmax.data.images import copies
-from nmax.data.images.decode import UnreadableError, decode, read_bytes
+from nmax.data.images import copies, decode, neighbours, tones
+from nmax.data.images import signatures as signing
+from nmax.data.images.formats import UnreadableError
 from nmax.data.images.framing import Framing
 from nmax.data.listing import Listing
 from nmax.system import cache, console, storage
+from nmax.system.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 WORKERS = min(os.cpu_count() or 1, 16)
+INDEX = "index.npz"
+WORTH_CACHING = 1000
+"""Fewer arrays than this are searched for copies again each time."""
+
+Index = dict[str, np.ndarray]
 
 
 class PixelFile:
@@ -30,7 +39,7 @@ class PixelFile:
 
     def __init__(self, path: Path, count: int, side: int) -> None:
         self.shape = (count, side, side, 3)
-        self._descriptor = os.open(path, os.O_RDONLY)  # Keeps this version, should another command replace the file.
+        self._descriptor = os.open(path, os.O_RDONLY)  # Keeps the pixels, should another command delete the file.
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         with mmap.mmap(self._descriptor, math.prod(self.shape), access=mmap.ACCESS_READ) as mapped:
@@ -45,27 +54,29 @@ Pixels = PixelFile | np.ndarray
 
 @dataclass(frozen=True)
 class Decoded:
-    """For each item of a listing: its pixels, a digest of its content, its copies' group and its width and height."""
+    """For each item of a listing: its pixels, a digest of its content, its copies and its width and height."""
 
     pixels: Pixels
     digests: np.ndarray
-    groups: np.ndarray
+    signatures: np.ndarray
+    """A row of bytes, by which `copies.seen` knows the image's copies. It does not depend on the framing."""
+    copies: copies.Copies
     sizes: np.ndarray
     errors: dict[int, str]
 
 
 class _Image(NamedTuple):
     pixels: np.ndarray
-    thumbnail: np.ndarray
     digest: int
     size: tuple[int, int]
+    thumbnail: np.ndarray
+    pixel_digest: int
 
 
 def in_parallel[T, R](function: Callable[[T], R], inputs: Iterable[T], ahead: int = 256) -> Iterator[R]:
     """`map` on a thread a core, holding a bounded number of results. Pillow decodes without the interpreter's lock."""
-    remaining = iter(inputs)
     with ThreadPoolExecutor(WORKERS) as pool:
-        while chunk := list(itertools.islice(remaining, ahead)):
+        for chunk in itertools.batched(inputs, ahead, strict=False):
             yield from pool.map(function, chunk)
 
 
@@ -73,80 +84,148 @@ def content_digest(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8])
 
 
-def load(listing: Listing, framing: Framing) -> Decoded:
-    if listing.arrays is not None:
-        return _from_arrays(listing.arrays, framing)
+def paths(listing: Listing) -> list[str]:
     root = os.path.abspath(listing.root)
-    paths = [os.path.join(root, item.path) for item in listing.items]
-    state = storage.digest([(path, storage.stamp(path)) for path in paths])
-    file = cache.folder("pixels") / storage.digest(FORMAT, root, framing, listing.limited)
-    with storage.locked(file.with_suffix(".lock")):
-        index = _valid_index(file, state) or _build(file, state, paths, framing)
-        errors = dict(zip(index["failed"].tolist(), index["errors"].tolist(), strict=True))
-        pixels = PixelFile(file, len(paths), framing.side)
-    return Decoded(pixels, index["digests"], index["groups"], index["sizes"], errors)
+    return [os.path.join(root, item.path) for item in listing.items]
 
 
-def frame_arrays(images: np.ndarray, framing: Framing) -> np.ndarray:
-    if images.shape[1:3] == (framing.side, framing.side):
-        return images
-    return np.stack(list(in_parallel(lambda image: framing.apply(Image.fromarray(image)), images)))
+def load(listing: Listing, framing: Framing) -> Decoded:
+    pixels, index = _from_files(listing, framing) if listing.arrays is None else _from_arrays(listing.arrays, framing)
+    signatures, links = index["signatures"], neighbours.Links(*(index[name] for name in neighbours.Links._fields))
+    numbers: dict[str, int] = {}
+    labels = np.array([numbers.setdefault(item.label, len(numbers)) for item in listing.items])
+    found = copies.find(signatures, links, labels)
+    signatures[:, signing.REACH] = found.reach
+    errors = dict(zip(index["failed"].tolist(), index["errors"].tolist(), strict=True))
+    return Decoded(pixels, index["digests"], signatures, found, index["sizes"], errors)
 
 
-def _from_arrays(images: np.ndarray, framing: Framing) -> Decoded:
-    digests = np.array([content_digest(image.tobytes()) for image in images], np.uint64)
-    sizes = np.broadcast_to(images.shape[2:0:-1], (len(images), 2))
-    return Decoded(frame_arrays(images, framing), digests, copies.groups([digests]), sizes, {})
+def is_plain(images: np.ndarray) -> bool:
+    """Whether arrays are 8-bit RGB as they stand."""
+    return bool(images.dtype == np.uint8 and images.shape[-1] == 3)
 
 
-def _valid_index(file: Path, state: str) -> dict[str, np.ndarray] | None:
-    """The index, unless the user's files or the cache itself have changed since it was written."""
+def samples_of(image: np.ndarray) -> tones.Samples:
+    return Image.fromarray(image) if image.dtype == np.uint8 else image
+
+
+def frame_array(image: np.ndarray, framing: Framing) -> np.ndarray:
+    """The stored pixels of one image from `as_pixels`."""
+    if framing.windows is None:
+        image = _by_type(image)
+    return framing.apply(framing.shown(samples_of(image)))
+
+
+def _by_type(image: np.ndarray) -> np.ndarray:
+    """An array in 8-bit RGB, scaled from its type's range and on white. Digests are of this, whatever the framing."""
+    if image.dtype == np.uint16:
+        image = np.rint(image * np.float32(255 / 65535)).astype(np.uint8)
+    if image.shape[-1] == 4:
+        image = 255 - np.rint((255 - image[..., :3]) * (image[..., 3:] / np.float32(255))).astype(np.uint8)
+    return image
+
+
+def _from_arrays(images: np.ndarray, framing: Framing) -> tuple[Pixels, Index]:
+    digests = exact = np.array([content_digest(_by_type(image).tobytes()) for image in images], np.uint64)
+    if not is_plain(images):
+        exact = np.array([content_digest(image.tobytes()) for image in images], np.uint64)
+
+    def searched() -> Index:
+        thumbnails = np.stack([signing.thumbnail(tones.shown_alone(samples_of(image))) for image in images])
+        return _searched(thumbnails, exact)
+
+    index = None
+    if len(images) >= WORTH_CACHING:
+        name = storage.digest(FORMAT, images.shape, content_digest(exact.tobytes()))
+        with contextlib.suppress(UserError, OSError), cache.entry("pixels", name) as folder:  # Arrays need no cache.
+            index = _stored(folder) or _store(folder, searched())
+    index = (index or searched()) | {"digests": digests, "failed": np.zeros(0, int), "errors": np.zeros(0, str)}
+    index["sizes"] = np.broadcast_to(images.shape[2:0:-1], (len(images), 2))
+    if is_plain(images) and images.shape[1:3] == (framing.side, framing.side):
+        return images, index
+    return np.stack(list(in_parallel(lambda image: frame_array(image, framing), images))), index
+
+
+def _from_files(listing: Listing, framing: Framing) -> tuple[Pixels, Index]:
+    files = paths(listing)
+    # Changed files get an entry of their own, since Windows cannot replace one that another run has open.
+    name = storage.digest(FORMAT, framing, _decoders(), [(path, storage.stamp(path)) for path in files])
+    with cache.entry("pixels", name) as folder:
+        file, index = folder / "pixels", _stored(folder)
+        if not index or index["stamp"] != storage.digest(storage.stamp(file)):
+            shutil.rmtree(folder, ignore_errors=True)
+            index = _store(folder, _build(file, files, framing))
+        return PixelFile(file, len(files), framing.side), index
+
+
+def _decoders() -> object:
+    """What was unreadable may become readable when these change."""
+    from importlib.util import find_spec
+
+    return Image.__version__, find_spec("pillow_heif") is not None
+
+
+def _stored(folder: Path) -> Index | None:
+    """An entry's index, unless it is missing or damaged. It is written last, so it vouches for the rest."""
     try:
-        with file.with_suffix(".npz").open("rb") as opened:
-            index = dict(np.load(opened))
-        return index if index["state"] == storage.digest(state, storage.stamp(file)) else None
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        with (folder / INDEX).open("rb") as opened:
+            return dict(np.load(opened))
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
         return None
+
+
+def _store(folder: Path, index: Index) -> Index:
+    folder.mkdir(exist_ok=True)
+    np.savez(folder / INDEX, **index)  # type: ignore[arg-type]
+    return index
+
+
+def _searched(thumbnails: np.ndarray, pixel_digests: np.ndarray) -> Index:
+    signatures = signing.signed(thumbnails, pixel_digests)
+    return {"signatures": signatures, **neighbours.links(signatures)._asdict()}
 
 
 def _read(path: str, framing: Framing) -> _Image | str:
     try:
-        content = read_bytes(path)
-        image, size = decode(content, framing)
+        content = decode.read_bytes(path)
+        samples, size = decode.decode(content, framing)
+        digest, pixels = content_digest(content), framing.apply(framing.shown(samples))
+        jpeg = content.startswith(decode.JPEG)
+        factor = decode.reduction(signing.FRAMING, *size) if jpeg else 1
+        if factor != decode.reduction(framing, *size) if jpeg else framing.windows is None:
+            samples = decode.decode(content, signing.FRAMING).samples  # Else the splits would depend on the size.
+        picture = tones.shown_alone(samples)
     except UnreadableError as error:
         return str(error)
-    thumbnail = np.asarray(image.resize((copies.THUMBNAIL,) * 2, Image.Resampling.BILINEAR, reducing_gap=4))
-    return _Image(framing.apply(image), thumbnail, content_digest(content), size)
+    except ValueError as error:  # A mode that Pillow reads, but cannot convert.
+        return str(error)
+    whole = samples if isinstance(samples, np.ndarray) else picture
+    exact = digest if factor > 1 else content_digest(whole.tobytes())
+    return _Image(pixels, digest, size, signing.thumbnail(picture), exact)
 
 
-def _build(file: Path, state: str, paths: list[str], framing: Framing) -> dict[str, np.ndarray]:
-    count, errors = len(paths), {}
-    digests, stored = np.arange(count, dtype=np.uint64), np.arange(count, dtype=np.uint64)
-    sizes, thumbnails = np.zeros((count, 2), int), np.zeros((count, copies.THUMBNAIL, copies.THUMBNAIL, 3), np.uint8)
-    partial = file.with_suffix(storage.PARTIAL)
+def _build(file: Path, files: list[str], framing: Framing) -> Index:
+    count, errors = len(files), {}
+    digests, exact = np.arange(count, dtype=np.uint64), np.arange(count, dtype=np.uint64)
+    sizes, thumbnails = np.zeros((count, 2), int), np.zeros((count, signing.SIDE, signing.SIDE, 3), np.uint8)
+    file.parent.mkdir(exist_ok=True)
     try:
-        with partial.open("wb") as out, console.bar("Decoding", count) as show:
-            for i, image in enumerate(in_parallel(lambda path: _read(path, framing), paths)):
+        with file.open("wb") as out, console.bar("Decoding", count) as show:
+            for i, image in enumerate(in_parallel(lambda path: _read(path, framing), files)):
                 if isinstance(image, str):
                     errors[i] = image
                     out.write(bytes(3 * framing.side**2))
                 else:
-                    thumbnails[i], digests[i], sizes[i] = image[1:]
-                    stored[i] = content_digest(image.pixels.tobytes())
+                    digests[i], sizes[i], thumbnails[i], exact[i] = image[1:]
                     out.write(image.pixels.data)
                 show(i + 1, f"{i + 1:,} of {count:,} images")
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
-    good, groups = np.setdiff1d(np.arange(count), list(errors)), np.arange(count)
-    groups[good] = good[copies.groups([digests[good], stored[good]], thumbnails[good])]
-    index = {
-        "state": np.array(storage.digest(state, storage.stamp(file))),
+    except BaseException:
+        shutil.rmtree(file.parent, ignore_errors=True)  # A full disk gets its room back.
+        raise
+    return _searched(thumbnails, exact) | {
+        "stamp": np.array(storage.digest(storage.stamp(file))),
         "digests": digests,
-        "groups": groups,
         "sizes": sizes,
         "failed": np.array(list(errors), int),
         "errors": np.array(list(errors.values()), str),
     }
-    np.savez(file.with_suffix(".npz"), **index)  # type: ignore[arg-type]
-    return index

@@ -1,11 +1,15 @@
 """The one definition of how a photo becomes a square, for training, prediction and export."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
+
+from nmax.data.images import tones
 
 FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 
@@ -17,6 +21,27 @@ class Framing:
     side: int
     fit: str = "crop"
     kernel: str = "bilinear"
+    windows: tuple[tones.Window, ...] | None = None
+    """How values of more than 8 bits are shown. With `None`, as Pillow gives them, scaled from their type's range."""
+    ground: int = tones.WHITE
+    """The grey behind transparent parts."""
+
+    @classmethod
+    def stored_as(cls, record: Mapping[str, Any]) -> Self:
+        """The inverse of `asdict`, also through JSON."""
+        plain = cls(**record)
+        return replace(plain, windows=None if plain.windows is None else tuple(tones.Window(*w) for w in plain.windows))
+
+    def metadata(self) -> dict[str, str]:
+        """What the user of an export needs, to turn a file into 8-bit RGB as nmax does."""
+        windows = self.windows
+        if windows is None:
+            windows = (tones.covering("integer", 0, 65535),)
+        return {"windows": json.dumps(windows + tones.UNMEASURED), "ground": str(self.ground)}
+
+    def shown(self, samples: tones.Samples) -> Image.Image:
+        """Decoded samples in 8-bit RGB."""
+        return tones.shown(samples, self.windows, self.ground)
 
     def spans(self, height: Any, width: Any, xp: ModuleType = np) -> list[tuple[Any, Any, Any, Any]]:
         """For rows and columns: the start and length that are read, then the start and length that they fill.

@@ -13,7 +13,7 @@ Labelled = tuple[Any, Any]
 
 
 def as_pixels(images: Any) -> np.ndarray:
-    """A batch of images as uint8 with three channels. Floats lie in [0, 1], and whole numbers in [0, 255]."""
+    """A batch of images as uint8 or uint16, in RGB or RGBA. Floats lie in [0, 1], and other numbers in [0, 255]."""
     shapes = {np.shape(image) for image in images} if isinstance(images, list | tuple) else {()}
     require(len(shapes) == 1, "The images differ in shape, or there are none. Give arrays of one shape, or files.")
     array = np.asarray(images)
@@ -23,17 +23,15 @@ def as_pixels(images: Any) -> np.ndarray:
         f"Images must be numbers of shape (count, height, width) or (count, height, width, 1, 3 or 4), "
         f"not {array.dtype} of shape {array.shape}. Move the channels last.",
     )
-    if array.dtype != np.uint8:
-        white = {"b": 1, "f": 1}.get(array.dtype.kind, 65535 if array.dtype == np.uint16 else 255)
+    if array.dtype not in (np.uint8, np.uint16):
+        white = {"b": 1, "f": 1}.get(array.dtype.kind, 255)
         require(
             array.min() >= 0 and array.max() <= white,
             f"Pixels of type {array.dtype} must lie in [0, {white}], not [{array.min():g}, {array.max():g}]. "
-            "Give them unnormalised, as uint8 or as floats in [0, 1].",
+            "Give them unnormalised, as uint8, as uint16 or as floats in [0, 1].",
         )
         array = np.rint(array * np.float32(255 / white)).astype(np.uint8)
-    if array.shape[-1] == 4:  # On white, like a file's transparent parts.
-        array = 255 - np.rint((255 - array[..., :3]) * (array[..., 3:] / np.float32(255))).astype(np.uint8)
-    return np.broadcast_to(array, (*array.shape[:3], 3))
+    return np.broadcast_to(array, (*array.shape[:3], max(3, array.shape[-1])))
 
 
 def read(data: Labelled | Mapping[str, Labelled], class_names: Sequence[str] | None = None) -> Listing:
