@@ -13,7 +13,7 @@ from PIL import Image
 
 from nmax import cli
 from nmax.models import cost
-from nmax.runs import train as pipeline
+from nmax.runs import plan
 
 ROOT = Path(__file__).parents[1]
 CLASSES = ("blue", "green", "red")
@@ -60,7 +60,7 @@ def tinted(count=60):
 
 
 def surveyed(source, **flags):
-    return pipeline.survey(source, {"model": "icnn", "size": 8, **flags})[1]
+    return plan.survey(source, {"model": "icnn", "size": 8, **flags})[1]
 
 
 def contents(data):

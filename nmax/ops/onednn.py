@@ -1,7 +1,7 @@
 """XLA's oneDNN convolutions, which multiply at the processor's full rate.
 
 XLA uses them only in a program compiled with `OPTIONS`, and without them the same operations take 200 times as long.
-So `nmax.devices.jit`, which passes the options, is also what turns `enabled` on while it traces.
+So `nmax.ops.compile.jit`, which passes the options, is also what turns `enabled` on while it traces.
 """
 
 import functools

@@ -11,7 +11,7 @@ from nmax import models
 from nmax.config.resolve import MODEL_OPTIONS, Traits
 from nmax.config.schema import departures
 from nmax.config.specs import AugmentationSpec, ModelSpec, OrderSpec, ViewSpec
-from nmax.data.images import framing
+from nmax.data.images import fitting
 from nmax.data.listing import Listing
 from nmax.data.view import View
 from nmax.evaluation.scorer import Views
@@ -26,7 +26,7 @@ def traits(name: str) -> Traits:
     if name.startswith(CUSTOM):
         return Traits()
     entry, source = registry.entry(name), pretrained.SOURCES.get(name)
-    weights: dict[str, Any] | None = source and {"crop": source.crop, "kernel": source.kernel}
+    weights: dict[str, Any] | None = {"crop": source.crop, "kernel": source.kernel} if source else None
     if weights and name == "vgg16":  # Its dense layers fix its size.
         weights["size"] = entry.size
     return Traits(entry.act, (entry.min_size, entry.size), list(filter(entry.accepts, MODEL_OPTIONS)), weights)
@@ -50,7 +50,7 @@ def views(order: OrderSpec, augmentation: AugmentationSpec) -> Views:
 def geometry(spec: ViewSpec, listing: Listing, native: int) -> View:
     """The view before scaling. Small images are stored at their own size, and enlarged on the device."""
     needed = spec.size + 2 * round(spec.size * (1 / spec.crop - 1) / 2)
-    stored = framing.fitted(listing, min(needed, native), spec.fit, spec.kernel)
+    stored = fitting.fitted(listing, min(needed, native), spec.fit, spec.kernel)
     return View(stored, spec.size, spec.size / needed, spec.grey)
 
 

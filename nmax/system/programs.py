@@ -17,7 +17,7 @@ CHECKED = ".checked"
 def keep() -> None:
     """Turn the cache on, unless the user has one or there is nowhere to write.
 
-    Several hosts go without. Only the first would fill it, and a GPU's autotuning hangs if some compile and some do not.
+    Several hosts go without. Only the first would fill it, and a GPU's autotuning hangs unless all compile.
     """
     if jax.config.jax_compilation_cache_dir is not None or jax.distributed.is_initialized():  # type: ignore[attr-defined]
         return

@@ -1,4 +1,4 @@
-"""The loop over epochs: steps, validation and the schedule. It yields events, and leaves files and printing to others."""
+"""The loop over epochs: steps, validation and the schedule. It yields events, and writes and prints nothing."""
 
 import math
 import time

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from nmax.config.presets import BUILT_IN, PRESETS
+from nmax.config.presets import BUILT_IN
 from nmax.models import MODELS
-from nmax.runs import settings
 from tests.helpers import command, python
 
 
@@ -47,7 +46,7 @@ def test_a_mistake_gets_one_line_that_names_the_fix(arguments, fix, capsys):
 def test_help_loads_nothing_heavy():
     code = "import sys; from nmax import cli; cli.parser().format_help(); print({'jax', 'numpy'} & set(sys.modules))"
     assert python("-c", code).strip() == "set()"
-    for name in ("train", "inspect", "evaluate", "predict", "export", "compare", "models"):
+    for name in ("train", "inspect", "evaluate", "predict", "export", "compare", "models", "cache"):
         assert command(name, "--help") == 0
 
 
@@ -63,33 +62,3 @@ def test_an_experiment_runs_from_its_command_line():
     python("-m", "experiments.digits", "--model=cnn-a", "--size=8", "--act=nmaf", "--epochs=4", "--no-report")
     (summary,) = Path("runs").glob("digits-*/summary.json")
     assert json.loads(summary.read_text())["test_accuracy"] > 0.6
-
-
-@pytest.mark.parametrize(
-    ("data", "flags", "expected"),
-    [
-        ("cifar10", {}, {"model": "nmafnet", "act": "nmaf", "size": 96, "lr": 1e-3, "batch_size": 64, "epochs": 50}),
-        ("cifar10", {}, {"schedule": "plateau", "lr_factor": 0.3, "min_lr": 1e-6, "flip": "random", "shift": 0.1}),
-        ("cifar10", {"recipe": "fast"}, {"size": 32, "optimizer": "muon", "val_from": "test"}),
-        ("cifar10", {"model": "resnet18"}, {"act": "relu", "recipe": "paper", "pretrained": False}),
-        ("cifar10", {"augment": False, "zoom": 0.2}, {"flip": "none", "shift": 0, "zoom": 0.2}),
-        ("cifar10", {"preset": "ogundokun"}, {"act": "leaky-relu", "lr": 1e-4, "schedule": "constant", "flip": "none"}),
-        ("digits", {"recipe": "fast"}, {"flip": "none"}),
-        ("photos", {}, {"recipe": "finetune", "pretrained": True, "act": "relu", "size": 224, "crop": 0.95}),
-        ("photos", {"fit": "pad"}, {"crop": 1}),
-        ("photos", {"act": "nmaf"}, {"recipe": "fast", "pretrained": False, "freeze": 0}),
-        ("photos", {"act": "nmaf", "pretrained": True}, {"recipe": "finetune", "freeze": 0}),
-        ("photos", {"pretrained": False}, {"recipe": "fast"}),
-        ("photos", {"model": "nmafnet"}, {"recipe": "fast", "act": "nmaf"}),
-    ],
-)
-def test_where_settings_come_from(data, flags, expected):
-    config = settings.resolve(data, flags, native=500 if data == "photos" else 32, count=50_000)
-    assert {name: getattr(config, name) for name in expected} == expected
-
-
-@pytest.mark.parametrize("name", PRESETS)
-def test_a_preset_resolves_to_all_that_it_states(name):
-    preset = PRESETS[name]
-    config = settings.resolve(preset.data, {"preset": name}, 500, 1000)
-    assert all(getattr(config, key) == value for key, value in {**preset.protocol, **preset.settings}.items())

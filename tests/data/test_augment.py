@@ -2,8 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from nmax.config.schema import Config
-from nmax.data.augment import Augmentation
+from nmax.config.specs import AugmentationSpec, OrderSpec
+from nmax.data import augment
 from nmax.data.images.framing import Framing
 from nmax.data.order import epoch_order
 from nmax.data.view import View, add_fixed_noise
@@ -20,7 +20,9 @@ GREY = np.full((COUNT, SIDE, SIDE, 3), 0.5, np.float32)
 
 def augmented(images=PLACES, mirrored=False, view=VIEW, **settings):
     flips = np.full(COUNT, mirrored)
-    return np.asarray(jax.jit(lambda x: Augmentation(**settings)(jax.random.key(0), x, flips, view))(images))
+    return np.asarray(
+        jax.jit(lambda x: augment.augmented(AugmentationSpec(**settings), jax.random.key(0), x, flips, view))(images)
+    )
 
 
 def geometry(**settings):
@@ -104,7 +106,7 @@ def test_evaluations_view():
 
 @pytest.mark.parametrize("count", [3, 10, 12])
 def test_an_epoch_has_every_image_and_only_real_ones(count):
-    order, mirrored = epoch_order(np.zeros(count, int), 0, Config(batch_size=4))
+    order, mirrored = epoch_order(np.zeros(count, int), 0, OrderSpec(batch_size=4))
     assert order.shape == (-(-count // 4), 4)
     assert set(order.ravel()) == set(range(count))
     assert not mirrored.any()
@@ -112,15 +114,16 @@ def test_an_epoch_has_every_image_and_only_real_ones(count):
 
 def test_flips():
     labels = np.zeros(400, int)
-    epochs = [epoch_order(labels, epoch, Config(batch_size=8, flip="alternate")) for epoch in (0, 1)]
+    epochs = [epoch_order(labels, epoch, OrderSpec(batch_size=8, flip="alternate")) for epoch in (0, 1)]
     first, second = (mirrored.ravel()[np.argsort(order.ravel())] for order, mirrored in epochs)
     assert (first != second).all()
     assert (epochs[0][0] != epochs[1][0]).any()
-    assert epoch_order(labels, 0, Config(flip="random"))[1].mean() == pytest.approx(0.5, abs=0.08)
+    assert epoch_order(labels, 0, OrderSpec(flip="random"))[1].mean() == pytest.approx(0.5, abs=0.08)
 
 
 def test_balancing_draws_the_classes_equally():
     labels = np.repeat([0, 1, 2], [100, 15, 5])
     assert (
-        np.bincount(labels[epoch_order(labels, 0, Config(batch_size=8, balance=True))[0].ravel()]).tolist() == [40] * 3
+        np.bincount(labels[epoch_order(labels, 0, OrderSpec(batch_size=8, balance=True))[0].ravel()]).tolist()
+        == [40] * 3
     )

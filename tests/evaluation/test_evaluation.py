@@ -1,3 +1,6 @@
+import json
+import tracemalloc
+
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +12,7 @@ from nmax.data.feed import Feed
 from nmax.data.images.framing import Framing
 from nmax.data.view import View
 from nmax.evaluation import calibration, metrics, saliency
-from nmax.evaluation.scorer import Scorer
+from nmax.evaluation.scorer import Scorer, Views
 from nmax.models.layers import FeatureMap
 from nmax.system import devices
 
@@ -19,6 +22,10 @@ pytestmark = pytest.mark.core
 class Means(nn.Module):
     def __call__(self, x, train):
         return x[:, :, :2].mean((1, 2))
+
+
+def logits_of(scorer, feed, *arguments, **options):
+    return np.concatenate(list(scorer.batches({}, feed, np.arange(len(feed.pixels)), *arguments, **options)))
 
 
 def sampled(count, classes):
@@ -31,7 +38,7 @@ def sampled(count, classes):
 def test_scores_against_scikit_learn():
     logits, labels = sampled(300, 8)
     logits[:, 3] = -50  # A class that is never predicted.
-    guesses, ours = logits.argmax(-1), metrics.scores(logits, labels, list("abcdefgh"))
+    guesses, ours = logits.argmax(-1), metrics.scores(metrics.Answers.of(np.split(logits, 3), labels), list("abcdefgh"))
     assert ours["confusion_matrix"] == oracle.confusion_matrix(labels, guesses).tolist()
     assert ours["balanced_accuracy"] == pytest.approx(oracle.balanced_accuracy_score(labels, guesses))
     assert ours["top5_accuracy"] == pytest.approx(oracle.top_k_accuracy_score(labels, logits, k=5))
@@ -41,7 +48,7 @@ def test_scores_against_scikit_learn():
         assert list(ours[mean].values()) == pytest.approx(expected[:3])
     each = np.transpose(oracle.precision_recall_fscore_support(labels, guesses, average=None, zero_division=0))
     np.testing.assert_allclose([list(row.values()) for row in ours["per_class"].values()], each)
-    assert "top5_accuracy" not in metrics.scores(*sampled(20, 2), "ab")
+    assert "top5_accuracy" not in metrics.scores(metrics.Answers.of([logits[:, :2]], labels % 2), "ab")
 
 
 @pytest.mark.parametrize(("right", "count"), [(0, 5), (540, 600), (7, 7)])
@@ -54,7 +61,8 @@ def test_calibration_undoes_overconfidence():
     logits, labels = sampled(5000, 4)
     temperature = calibration.fit_temperature(3 * logits, labels)
     assert temperature == pytest.approx(3, rel=0.05)
-    errors = [calibration.reliability(calibration.probabilities(3 * logits, t), labels).error for t in (1, temperature)]
+    answers = metrics.Answers.of([3 * logits], labels, temperature)
+    errors = [calibration.reliability(x, answers.right).error for x in (answers.raw_confidence, answers.confidence)]
     assert errors[0] > 0.15 > 0.03 > errors[1]
 
 
@@ -69,19 +77,11 @@ def test_every_image_counts_once_with_the_same_noise_at_any_batch_size(room):
     shown = np.concatenate([labels[:8], [0, 1]])
     pixels = np.broadcast_to(np.uint8(200) * np.eye(3, dtype=np.uint8)[shown][:, None, None], (10, 4, 4, 3))
     scorer, feed = Scorer(Means(), View(Framing(4), 4)), Feed(pixels, devices.mesh(), room)
-    results = [scorer.logits({}, feed, np.arange(10), ids, 0.05, batch_size=size) for size in (1, 4, 64)]
+    results = [logits_of(scorer, feed, ids, 0.05, batch_size=size) for size in (1, 4, 64)]
     for logits in results:
-        assert metrics.headline(logits, labels)["accuracy"] == 0.8
+        assert metrics.headline(metrics.Answers.of([logits], labels))["accuracy"] == 0.8
         np.testing.assert_allclose(logits, results[0], atol=1e-6)
-    assert np.abs(results[0] - scorer.logits({}, feed, np.arange(10))).max() > 0.01
-
-
-def test_six_views():
-    pixels = np.tile(np.uint8([0, 40, 100, 240])[None, None, :, None], (1, 4, 1, 3))
-    logits = Scorer(Means(), View(Framing(4), 4)).logits({}, Feed(pixels, devices.mesh()), np.arange(1), tta=True)
-    # The model reads the two left columns, and in the mirror the two right ones.
-    shifted = [[0, 40, 100, 240]] * 2 + [[0, 0, 40, 100], [40, 100, 240, 240]]
-    np.testing.assert_allclose(logits, np.mean(shifted) / 255, rtol=1e-5)
+    assert np.abs(results[0] - logits_of(scorer, feed)).max() > 0.01
 
 
 def test_grad_cam_points_at_the_evidence():
@@ -94,3 +94,32 @@ def test_grad_cam_points_at_the_evidence():
     heat = saliency.grad_cam(Scorer(Marked(), view), {}, inputs, np.array([0, 1]))
     assert np.argwhere(heat).tolist() == [[0, 0, 1], [1, 3, 2]]
     assert saliency.grad_cam(Scorer(Means(), view), {}, inputs, np.array([0, 1])) is None
+
+
+@pytest.mark.parametrize(
+    ("views", "columns"),
+    [
+        (Views(), [0, 40]),
+        (Views(mirrored=True), [0, 40, 100, 240]),
+        (Views(shifted=True), [0, 40] * 2 + [0, 0] + [40, 100]),
+        (Views(True, True), [0, 40, 100, 240] * 2 + [0, 0, 40, 100] + [40, 100, 240, 240]),
+    ],
+)
+def test_each_set_of_views(views, columns):
+    """The model reads the two left columns, and in the mirror the two right ones."""
+    pixels = np.tile(np.uint8([0, 40, 100, 240])[None, None, :, None], (1, 4, 1, 3))
+    logits = logits_of(Scorer(Means(), View(Framing(4), 4)), Feed(pixels, devices.mesh()), views=views)
+    np.testing.assert_allclose(logits, np.mean(columns) / 255, rtol=1e-5)
+
+
+def test_scores_grow_with_the_classes_and_not_with_their_square():
+    classes = 4000
+    labels = np.arange(classes)
+    batches = (np.float32(labels[None] == rows[:, None] // 2) for rows in np.split(labels, 40))
+    tracemalloc.start()
+    scores = metrics.scores(metrics.Answers.of(batches, labels), list(map(str, labels)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert scores["confusion_cells"] == [[i, i // 2, 1] for i in range(classes)]
+    assert peak < 2 * classes**2
+    assert len(json.dumps(scores)) < 150 * classes

@@ -4,6 +4,7 @@ from pathlib import Path
 import jax
 import jax.export
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -72,10 +73,11 @@ def test_onnx_needs_no_jax(run):
 
 @pytest.mark.core
 def test_stablehlo(run):
-    exported = jax.export.deserialize(bytearray(run.export("model.stablehlo", "stablehlo").read_bytes()))
+    exported = jax.export.deserialize(bytearray(run.export("model.stablehlo").read_bytes()))
     pixels = np.stack([picture(i, (31, 50)) for i in range(3)])
     np.testing.assert_allclose(exported.call(pixels), run.probabilities(pixels), atol=2e-3)
-    assert json.loads(Path("model.stablehlo.json").read_text())["class_names"] == run.class_names
+    about = json.loads(Path("model.stablehlo.json").read_text())
+    assert (about["class_names"], about["jax"]) == (run.class_names, jax.__version__)
 
 
 def test_a_wrong_export_is_not_written(run, monkeypatch):
@@ -89,3 +91,14 @@ def test_out_never_overwrites_a_users_file(run):
     Path("thesis.onnx").write_text("mine")
     assert command("export", run.path, "--out", "thesis.onnx") == 2
     assert Path("thesis.onnx").read_text() == "mine"
+    assert command("export", run.path, "--out", "thesis.onnx", "--force") == 0
+    nodes = onnx.load("thesis.onnx").graph.node
+    assert {node.op_type for node in nodes if "pixels" in node.input} == {"Cast", "Shape"}  # As TensorRT requires.
+
+
+@pytest.mark.parametrize(
+    "flags", ["--out=m.tflite", "--out=m.bin", "--out=m.onnx --format=stablehlo", "--out=m.pt --format=onnx"]
+)
+def test_a_file_is_never_named_as_another_format(run, flags):
+    assert command("export", run.path, *flags.split()) == 2
+    assert not list(Path().iterdir())

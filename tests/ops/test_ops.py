@@ -12,6 +12,7 @@ from jax import lax
 from nmax import ops
 from nmax.activations import nmaf
 from nmax.ops import onednn, patches
+from nmax.ops.compile import jit
 from nmax.system import devices
 
 pytestmark = pytest.mark.core
@@ -30,7 +31,7 @@ def assert_alike(ours, theirs, *inputs, dtype=jnp.float32, tuned=False):
         return value, *pull(normal(*value.shape).astype(value.dtype))
 
     if tuned:
-        got, expected = devices.jit(lambda: results(ours), devices.mesh())(), jax.jit(lambda: results(theirs))()
+        got, expected = jit(lambda: results(ours), devices.mesh())(), jax.jit(lambda: results(theirs))()
     else:
         got, expected = jax.jit(lambda: (results(ours), results(theirs)))()
     assert [a.dtype for a in got] == [dtype] + [jnp.float32] * len(inputs)
@@ -82,7 +83,7 @@ def test_no_convolution_is_left_to_xlas_slow_bfloat16_loop(case):
 
     inputs = normal(64, *shape[1:]), normal(*size, shape[-1] // groups, outputs)
     both = jax.value_and_grad(loss, (0, 1))
-    tuned, ordinary = (f.lower(*inputs).compile().as_text() for f in (devices.jit(both, devices.mesh()), jax.jit(both)))
+    tuned, ordinary = (f.lower(*inputs).compile().as_text() for f in (jit(both, devices.mesh()), jax.jit(both)))
     assert " convolution(" not in tuned + ordinary
     slides = groups == 1 and size != (1, 1) and shape[1] > 1
     assert ("__onednn$convolution" in tuned) == (slides and onednn.available())

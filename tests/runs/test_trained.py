@@ -54,12 +54,6 @@ def test_declining_and_unreadable_files(run, tmp_path):
     assert run.predict("new", skip_unreadable=True) == [answer]
 
 
-def test_a_users_own_csv_is_not_overwritten(run, photos):
-    Path("labels.csv").write_text("file,label\n")
-    assert command("predict", run.path, photos, "--csv", "labels.csv") == 2
-    assert Path("labels.csv").read_text() == "file,label\n"
-
-
 def test_evaluate(run, tmp_path, capsys):
     assert command("evaluate", run.path, "--noise", 0, 1, "--json", "scores.json") == 0
     clean, noisy = json.loads(Path("scores.json").read_text())
@@ -137,3 +131,29 @@ def test_a_newer_format_is_refused_by_name(run):
     Path("newer/config.json").write_text(json.dumps(record | {"format_version": 99}))
     with pytest.raises(UserError, match="format version 99"):
         nmax.load("newer")
+
+
+def test_evaluate_leaves_out_copies_of_what_the_run_has_seen(tmp_path):
+    root = put(tmp_path / "d", *(f"{label}/{i}.png" for label in "ab" for i in range(20)), size=(96, 64))
+    run = nmax.train(root, **QUICK | {"epochs": 1})
+    for file in root.rglob("*.png"):
+        (copy := Path("again", file.parent.name, f"{file.stem}.jpg")).parent.mkdir(parents=True, exist_ok=True)
+        Image.open(file).resize((72, 48)).transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(copy, quality=90)
+    shutil.rmtree(root)
+    (scores,) = run.evaluate("again")
+    assert (scores["count"], scores["left_out"], scores["seen"]) == (6, 34, 0)
+
+
+def test_evaluate_after_training_on_a_folder_with_a_label_file(tmp_path):
+    root = put(tmp_path / "d", *(f"images/{i}.png" for i in range(40)))
+    (root / "labels.csv").write_text("file,label\n" + "".join(f"{i}.png,{'ab'[i % 2]}\n" for i in range(40)))
+    run = nmax.train(root, **QUICK | {"epochs": 1})
+    assert run.evaluate()[0]["loss"] == run.evaluate(root)[0]["loss"] == run.summary["test"]["loss"]
+
+
+def test_tta_uses_only_the_views_of_training():
+    images, labels = tinted()
+    for flags, same in (({"augment": False}, True), ({"augment": False, "flip": "random"}, False)):
+        run = nmax.train((images, labels), **QUICK | {"epochs": 1}, **flags)
+        assert np.array_equal(run.probabilities(images, tta=True), run.probabilities(images)) == same
+    np.testing.assert_allclose(*(run.probabilities(x, tta=True) for x in (images, images[:, :, ::-1])), atol=1e-6)

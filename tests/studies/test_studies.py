@@ -11,14 +11,14 @@ import pytest
 from scipy import stats
 
 import nmax
-from nmax import UserError
+from nmax import UserError, cli
+from nmax.config import recipes
 from nmax.models import cost
 from nmax.reports import study as report
-from nmax.runs import results
-from nmax.runs import train as pipeline
+from nmax.runs import plan
+from nmax.runs.folder import RunFolder
 from nmax.studies import statistics, together, variants
-from nmax.system import devices
-from nmax.training import loop
+from nmax.system import devices, signals
 from tests.helpers import QUICK, QUICK_FLAGS, Tiny, command, history, tinted
 
 
@@ -95,18 +95,18 @@ def test_tuning_never_scores_the_test_split():
 
 
 def test_seeds_at_once_stop_on_a_signal_and_end_as_seeds_in_turn(monkeypatch):
-    flags, meeting, add = QUICK | {"model": Tiny(), "epochs": 3}, threading.Barrier(2), results.EpochLog.add
+    flags, meeting, add = QUICK | {"model": Tiny(), "epochs": 3}, threading.Barrier(2), RunFolder.write_history
 
-    def meet_and_signal(log, epochs):
-        if log.config.seed >= 2 and len(epochs) == 1:
+    def meet_and_signal(folder, epochs):
+        if folder.path.name >= "seed-2" and len(epochs) == 1:
             if meeting.wait(60) == 0:  # Passes only if two runs are under way.
                 os.kill(os.getpid(), signal.SIGTERM)
-            while not loop._caught:
+            while not signals._caught:
                 time.sleep(0.01)
-        add(log, epochs)
+        add(folder, epochs)
 
-    with monkeypatch.context() as patch, pytest.raises(loop.Interrupted):
-        patch.setattr(results.EpochLog, "add", meet_and_signal)
+    with monkeypatch.context() as patch, pytest.raises(signals.Interrupted):
+        patch.setattr(RunFolder, "write_history", meet_and_signal)
         nmax.compare(tinted(), 5, **flags, at_once=2, out="together")
     assert {path.parent.name for path in Path("together").glob("*/*/result.json")} == {"seed-0", "seed-1"}
     assert not Path("together/variant-1/seed-4").exists()
@@ -119,8 +119,8 @@ def test_seeds_at_once_stop_on_a_signal_and_end_as_seeds_in_turn(monkeypatch):
 
 def test_only_small_runs_share_a_cpu(monkeypatch):
     monkeypatch.setattr(devices, "cores", lambda: 3)
-    small = pipeline.plan(tinted(), QUICK | {"model": Tiny()})
-    large = pipeline.plan(tinted(), QUICK | {"model": "cnn-a", "size": 128, "batch_size": 512})
+    small = plan.for_run(tinted(), QUICK | {"model": Tiny()})
+    large = plan.for_run(tinted(), QUICK | {"model": "cnn-a", "size": 128, "batch_size": 512})
     assert [together.room(plans, None) for plans in ([small], [small, large])] == [3, 1]
 
     class Two(nn.Module):
@@ -133,7 +133,56 @@ def test_only_small_runs_share_a_cpu(monkeypatch):
 
 @pytest.mark.parametrize(("spare", "expected"), [(1 << 10, 1), (1 << 34, together.MOST)])
 def test_an_accelerators_memory_sets_how_many_share_it(photos, monkeypatch, spare, expected):
-    plan = pipeline.plan(photos, QUICK | {"model": Tiny()})
+    made = plan.for_run(photos, QUICK | {"model": Tiny()})
     monkeypatch.setattr(together.jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(together.devices, "spare_memory", lambda: spare)
-    assert together.room([plan], None) == expected
+    assert together.room([made], None) == expected
+
+
+def test_a_study_lists_what_else_differs(capsys):
+    flags = {"model": ["cnn-a", "speednet"], "recipe": "paper", "act": "relu", "epochs": 1, "limit": 9}
+    summary = nmax.compare(tinted(), 1, **flags, out="study")
+    assert summary["also_differ"] == {"size": [8, 9]}
+    assert "also differ in size (8, 9)" in Path("study/table.md").read_text()
+    assert capsys.readouterr().out.index("also differ") > 0
+
+
+def test_one_share_of_frozen_layers_is_listed_when_it_means_different_places():
+    flags = {"recipe": "finetune", "model": ["resnet18", "resnet101"]}
+    plans = {name: plan.for_run(tinted(), chosen) for name, chosen in variants.expand("arrays", flags).items()}
+    assert variants.side_effects(plans, flags) == {"frozen": ["stem to stage3", "stem to stage3/block20"]}
+
+
+def test_variants_with_different_test_images_are_never_paired(monkeypatch):
+    monkeypatch.setattr(variants, "SAME_TEST", ())  # As for a setting that shapes the split without saying so.
+    with pytest.raises(UserError, match="different splits"):
+        nmax.compare(tinted(), 1, **QUICK | {"model": Tiny()}, split_seed=[0, 1])
+
+
+def test_pretrained_weights_can_be_what_varies():
+    flags = vars(cli.parser().parse_args(["compare", "photos", "--model=resnet18", "--pretrained", "yes", "no"]))
+    chosen = variants.expand("photos", {name: flags[name] for name in ("model", "pretrained")})
+    specs = [plan.resolved("photos", settings) for settings in chosen.values()]
+    assert [(s.model.pretrained, s.model.freeze > 0, s.optimizer.optimizer) for s in specs] == [
+        (True, True, "adam"),
+        (False, False, "muon"),
+    ]
+
+
+def test_a_study_outlives_a_new_default_and_a_new_setting_and_keeps_an_edited_table(monkeypatch, capsys):
+    flags = QUICK | {"model": Tiny(), "epochs": 1}
+    first = nmax.compare(tinted(), 1, **flags)
+    (folder,) = Path("runs").iterdir()
+    assert "zoom" not in (folder / "study.json").read_text()  # So a study from before that setting reads the same.
+    (folder / "table.tex").write_text("my caption")
+    monkeypatch.setitem(recipes.RECIPES, "paper", {"shift": 0.3, "lr": 0.5})
+    capsys.readouterr()
+    second = nmax.compare(tinted(), 2, **flags)
+    assert (list(Path("runs").iterdir()), capsys.readouterr().out.count(": done")) == ([folder], 1)
+    assert second["variants"][0]["accuracies"][:1] == first["variants"][0]["accuracies"]
+    assert nmax.load(folder / "variant-1/seed-1", model=Tiny()).config.shift == 0.1
+    assert (folder / "table-yours-1.tex").read_text() == "my caption"
+    with pytest.raises(UserError, match="another study: --epochs was 1"):
+        nmax.compare(tinted(), 2, **flags | {"epochs": 2}, out=folder)
+    with pytest.raises(UserError, match="only its best weights"):
+        nmax.train(tinted(), **flags | {"epochs": 2}, out=folder / "variant-1/seed-0")

@@ -1,7 +1,6 @@
 """Several devices and several processes, all on this machine's CPU and on loopback."""
 
 import runpy
-import shutil
 import socket
 import sys
 import time
@@ -16,11 +15,10 @@ import pytest
 import nmax
 from nmax import models
 from nmax.models import cost
-from nmax.runs import train as pipeline
+from nmax.runs import plan
 from nmax.system import devices
-from nmax.training import start
 from nmax.training.step import Batch
-from tests.helpers import QUICK, QUICK_FLAGS, ROOT, Tiny, command, history, python, spawn, table, tinted
+from tests.helpers import QUICK, QUICK_FLAGS, ROOT, Tiny, command, history, python, spawn, tinted
 
 # Adam scales rounding errors up to whole steps where a gradient is zero. This network has no such parameter.
 MODEL = ["--model=speednet", "--width=0.125", "--size=12"]
@@ -118,9 +116,9 @@ def test_an_accelerator_that_jax_does_not_use_is_pointed_out(monkeypatch):
 @pytest.mark.parametrize("name", models.MODELS)
 def test_every_models_step_lowers_for_accelerators(name):
     size = models.MODELS[name].min_size
-    plan = pipeline.plan(tinted(), {"model": name, "size": size, "recipe": "paper", "precision": "float32"})
-    trainer = plan.trainer()
-    state = start.state(trainer, cost.shapes(trainer.scorer.model, size), 0)
+    made = plan.for_run(tinted(), {"model": name, "size": size, "recipe": "paper", "precision": "float32"})
+    trainer = made.trainer()
+    state = trainer.state(cost.shapes(trainer.scorer.model, size), 0)
     batch = Batch(*tinted(2), np.zeros(2, bool), np.float32(0))
     text = jax.export.export(jax.jit(trainer.step), platforms=("tpu", "cuda"))(state, batch).mlir_module()
     products = [
@@ -130,7 +128,7 @@ def test_every_models_step_lowers_for_accelerators(name):
     assert "callback" not in text
     # The CPU's forms would show as products of patches, with no convolution.
     assert any("convolution" in line for line in products)
-    dense = sum(name.startswith("dense") for name in state.params)
+    dense = sum(leaf.ndim == 2 for leaf in jax.tree.leaves(state.params["backbone"]))
     assert sum("dot_general" in line for line in products) <= 10 + 6 * dense  # Resampling, the head and dense layers.
 
 
@@ -143,22 +141,6 @@ def test_the_lowering_follows_the_target_and_not_this_machine():
         assert ("stablehlo.convolution" in text) == ("reduce_window" in text) == (platform != "cpu")
         assert ("optimization_barrier" in text) == (platform == "cpu")
         assert "bf16" in text
-
-
-@pytest.mark.core
-def test_a_run_folder_of_format_1_opens_and_resumes():
-    """The folder was written by `nmax.train(tinted(), model=Tiny(), ...)` with the settings below."""
-    shutil.copytree(ROOT / "tests" / "stored" / "format-1", "run")
-    rows = table("run/predictions.csv")
-    images = tinted()[0][[int(row["path"].removeprefix("train/")) for row in rows]]
-    answers = nmax.load("run", model=Tiny()).predict(images)
-    assert [answer.prediction for answer in answers] == [row["prediction"] for row in rows]
-    assert [answer.confidence for answer in answers] == pytest.approx(
-        [float(row["confidence"]) for row in rows], abs=1e-4
-    )
-    before = history("run")
-    nmax.train(tinted(), **QUICK | {"model": Tiny(), "lr": 0.02, "epochs": 3}, out="run")
-    assert history("run")[:-1] == before
 
 
 def test_nothing_compiles_after_the_first_epoch_or_for_another_seed():
@@ -178,7 +160,7 @@ from nmax.ops import onednn
 from nmax.ops import windows
 x, kernel = jnp.ones((8, 16, 16, 32), jnp.bfloat16), jnp.ones((3, 3, 32, 32), jnp.bfloat16)
 window = windows.Window.over(x, 3, 1, "SAME")
-print(devices.jit(lambda x, kernel: onednn.convolve(window, x, kernel), devices.mesh())(x, kernel).max())
+print(jit(lambda x, kernel: onednn.convolve(window, x, kernel), devices.mesh())(x, kernel).max())
 """
 
 
@@ -188,3 +170,24 @@ def test_a_cache_of_programs_serves_more_threads_than_filled_it():
     for cores, threads in [(1, {}), (2, {}), (2, {"NPROC": "3"}), (2, {"NPROC": "3", "PJRT_NPROC": "4"})]:
         assert str(3 * 3 * 32) in python("-c", CONVOLUTION, cores, **cache, **threads).split()
     assert any(Path("programs").iterdir())
+
+
+def test_the_coordinator_of_a_detected_cluster_listens_on_its_own_address_alone(monkeypatch):
+    """It rests on `jax._src.clusters.ClusterEnv`, which JAX may move or change."""
+    slurm = {
+        "JOB_ID": "1",
+        "STEP_NODELIST": "localhost",
+        "NTASKS": "2",
+        "PROCID": "0",
+        "LOCALID": "0",
+        "STEP_NUM_NODES": "1",
+    }
+    for name, value in slurm.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    monkeypatch.setenv("TPU_SKIP_MDS_QUERY", "1")
+    calls = []
+    monkeypatch.setattr(jax.distributed, "initialize", lambda address, **options: calls.append((address, options)))
+    devices.join_hosts()
+    ((address, options),) = calls
+    assert address.startswith("localhost:")
+    assert options == {"coordinator_bind_address": address}

@@ -1,3 +1,4 @@
+import functools
 from dataclasses import replace
 
 import chex
@@ -7,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from nmax import ops
-from nmax.config.schema import Config
+from nmax import models, ops
+from nmax.config.specs import ScheduleSpec
 from nmax.models.zoo import speednet
-from nmax.runs import train as pipeline
-from nmax.training import optimizers, schedule, start
+from nmax.runs import plan, start
+from nmax.training import optimisers, schedules
 from nmax.training.step import Batch, compiled
 from tests.helpers import Tiny, tinted
 
@@ -19,8 +20,8 @@ pytestmark = pytest.mark.core
 
 
 def rates_after(scores, **settings):
-    config = Config(**settings)
-    plateau, rates = schedule.Plateau(config.lr), []
+    config = ScheduleSpec(**settings)
+    plateau, rates = schedules.Plateau(config.lr), []
     for score in scores:
         plateau = plateau.after(score, config)
         rates.append(plateau.rate)
@@ -44,15 +45,15 @@ def test_the_rate_is_cut_when_keras_cuts_it(scores, patience, cuts):
 
 
 def test_the_linear_schedule_warms_up_and_falls_to_zero():
-    config = Config(schedule="linear", epochs=10, lr=0.5)
-    rates = np.concatenate([schedule.rates(config, None, epoch, 100) for epoch in range(10)])
+    config = ScheduleSpec(schedule="linear", epochs=10, lr=0.5)
+    rates = np.concatenate([schedules.rates(config, None, epoch, 100) for epoch in range(10)])
     assert (rates.argmax(), rates.max()) == (40, 0.5)
     assert 0 < rates[-1] < 1e-3
     np.testing.assert_allclose(np.diff(rates[40:], 2), 0, atol=1e-12)
 
 
 def test_adam_as_keras_computes_it():
-    adam, m, v = optimizers.adam(), 0, 0
+    adam, m, v = optimisers.adam(), 0, 0
     state = adam.init(jnp.zeros(2))
     for t, gradient in enumerate(np.array([[1e-6, 1.0], [3e-6, -2.0], [0, 0.5]]), 1):
         direction, state = adam.update(jnp.asarray(gradient), state)
@@ -67,7 +68,7 @@ def test_muon_moves_only_the_singular_values(shape):
     u, s, vt = np.linalg.svd(kernel.reshape(-1, shape[-1]) / np.linalg.norm(kernel), full_matrices=False)
     for _ in range(3):
         s = 3.4445 * s - 4.7750 * s**3 + 2.0315 * s**5
-    np.testing.assert_allclose(optimizers.orthogonalise(kernel, ops.Mode()), ((u * s) @ vt).reshape(shape), atol=1e-4)
+    np.testing.assert_allclose(optimisers.orthogonalise(kernel, ops.Mode()), ((u * s) @ vt).reshape(shape), atol=1e-4)
 
 
 def test_the_whitening_kernel_whitens():
@@ -83,11 +84,9 @@ class Plain(nn.Module):
 
 
 def prepared(model, **flags):
-    plan = pipeline.plan(
-        tinted(), {"model": model, "recipe": "paper", "augment": False, "precision": "float32"} | flags
-    )
-    trainer, (images, labels) = plan.trainer(), tinted(8)
-    state = start.state(trainer, start.variables(trainer.scorer, plan.config, plan.data), 0)
+    made = plan.for_run(tinted(), {"model": model, "recipe": "paper", "augment": False, "precision": "float32"} | flags)
+    trainer, (images, labels) = made.trainer(), tinted(8)
+    state = trainer.state(start.variables(trainer.scorer, made.specs.model, 0, made.data), 0)
     return trainer, state, Batch(images, labels, np.zeros(8, bool), np.float32(1e-3))
 
 
@@ -108,7 +107,7 @@ def test_the_penalty_and_the_smoothing():
 
 def test_accumulation_gives_the_whole_batchs_gradient():
     trainer, state, batch = prepared(Plain())
-    parts = replace(trainer, config=replace(trainer.config, accumulate=4))
+    parts = replace(trainer, spec=replace(trainer.spec, accumulate=4))
     chex.assert_trees_all_close(*(jax.jit(t.step)(state, batch) for t in (trainer, parts)), atol=1e-6)
 
 
@@ -126,12 +125,19 @@ def test_statistics_are_those_of_the_present_weights(model):
     inputs = batch.pixels / 255
     state = jax.jit(trainer.recount)(state, np.stack(np.split(batch.pixels, 2)), np.zeros((2, 4), np.uint32))
     if model == "icnn":
-        conv = nn.Conv(32, (3, 3)).apply({"params": state.params["conv0"]}, inputs)
-        values, layer = nn.max_pool(nn.leaky_relu(conv), (3, 3), (2, 2), "SAME"), "norm1"
+        conv = nn.Conv(32, (3, 3)).apply({"params": state.params["backbone"]["stage1"]["conv1"]}, inputs)
+        values, layer = nn.max_pool(nn.leaky_relu(conv), (3, 3), (2, 2), "SAME"), ("backbone", "stage1", "norm1")
     else:
         values, layer = (
             nn.Conv(6, (3, 3), use_bias=False).apply({"params": state.params["Conv_0"]}, inputs),
-            "BatchNorm_0",
+            ("BatchNorm_0",),
         )
     expected = {"mean": values.mean((0, 1, 2)), "var": values.reshape(2, -1, values.shape[-1]).var(1).mean(0)}
-    chex.assert_trees_all_close(state.fixed["batch_stats"][layer], expected, atol=1e-5)
+    chex.assert_trees_all_close(functools.reduce(dict.get, layer, state.fixed["batch_stats"]), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("model", [Tiny(), models.create("icnn", 3)], ids=["own", "icnn"])
+def test_the_shortcut_to_initial_weights_gives_flaxs_own(model):
+    """It rests on `jax.interpreters.partial_eval.dce_jaxpr`, which JAX may move or change."""
+    expected = model.init(jax.random.key(3), jnp.zeros((1, 8, 8, 3)), train=False)
+    chex.assert_trees_all_equal(start.drawn(model, (1, 8, 8, 3), 3), expected)

@@ -11,28 +11,26 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
-from pathlib import Path
 from unittest import mock
 
 import jax
 import numpy as np
 
 from nmax import cli
-from nmax.runs import folder as runs
-from nmax.runs import train as pipeline
+from nmax.config.specs import AugmentationSpec
+from nmax.runs import narration, plan, train
 from nmax.system import console
 from nmax.training.loop import Loop
-from nmax.training.step import Batch, Trainer, compiled
+from nmax.training.step import Batch, compiled
 
 TURNS, TURN_SECONDS = 8, 3.0
 
 
 class Bare:
     def __init__(self, loop: Loop) -> None:
-        plain = dict.fromkeys(("shift", "rotation", "zoom", "brightness", "noise", "train_noise"), 0.0)
-        trainer = Trainer(loop.trainer.scorer, replace(loop.trainer.config, **plain, min_area=1.0), loop.trainer.mesh)
-        rows = np.resize(loop.rows[: loop.config.batch_size], (loop.capacity, loop.config.batch_size))
-        rates = np.full(loop.capacity, loop.config.lr / 100, np.float32)
+        trainer = replace(loop.trainer, augmentation=AugmentationSpec())
+        rows = np.resize(loop.rows[: loop.order.batch_size], (loop.capacity, loop.order.batch_size))
+        rates = np.full(loop.capacity, loop.schedule.lr / 100, np.float32)
         batches = Batch(loop.feed.take(rows), loop.data.labels[rows], np.zeros(rows.shape, bool), rates)
         self._advance, self._batches = compiled(trainer)[0], jax.device_put(batches)
         self._state = jax.tree.map(lambda x: x.copy(), loop.state)
@@ -45,18 +43,19 @@ class Bare:
         return time.perf_counter() - started
 
 
-def measure(loop: Loop) -> tuple[float, float]:
+def measure(made: plan.Plan, loop: Loop) -> tuple[float, float]:
     """The seconds of the second epoch, and of as many bare steps. The first is cut short, since it only compiles."""
-    bare, pause, turns, ends = Bare(loop), loop._pause, [], []
+    bare, turns, ends = Bare(loop), [], []
 
-    def pause_and_take_a_turn(**options: object) -> None:
-        pause(**options)
+    def take_a_turn(*_: object) -> None:
         if ends and len(turns) < TURNS * loop.progress.step / loop.steps:
             turns.append(bare.take(bare.turn))
 
     loop.progress.step = max(0, loop.steps - 8)
-    with mock.patch.object(loop, "_pause", pause_and_take_a_turn):
-        loop.run(lambda _: ends.append(time.perf_counter()))
+    with mock.patch.multiple(
+        narration.Narrator, stepped=take_a_turn, epoch_ended=lambda *_: ends.append(time.perf_counter())
+    ):
+        train.follow(made, loop)
     return ends[1] - ends[0] - sum(turns), np.mean(turns) / bare.turn * loop.steps
 
 
@@ -64,14 +63,12 @@ def main() -> None:
     flags = vars(cli.parser().parse_args(["train", *sys.argv[1:]]))
     data, _ = flags.pop("data"), flags.pop("command")
     with tempfile.TemporaryDirectory() as folder, console.quiet():
-        loop = pipeline.open_loop(
-            pipeline.plan(data, flags | {"epochs": 2, "out": folder}), runs.RunFolder(Path(folder))
-        )
-        whole, bare = measure(loop)
+        made = plan.for_run(data, flags | {"epochs": 2, "out": folder})
+        whole, bare = measure(made, loop := train.open_loop(made))
     print(f"An epoch takes {whole:.1f} s, and its {loop.steps} bare steps {bare:.1f} s: {bare / whole:.0%} of it.")
     if len(rows := loop.data.splits["val"]):
         started = time.perf_counter()
-        loop.trainer.scorer.logits(loop.state.variables(), loop.feed, rows)
+        list(loop.trainer.scorer.batches(loop.state.variables(), loop.feed, rows))
         print(f"Validation scores {len(rows) / (time.perf_counter() - started):,.0f} images a second.")
 
 

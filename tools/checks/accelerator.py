@@ -21,7 +21,7 @@ import tempfile
 import time
 from pathlib import Path
 
-TOOLS = Path(__file__).parent
+TOOLS = Path(__file__).parents[1]
 TOLERANCES = {"float32": 1e-2, "bfloat16": 0.3}
 SPEEDRUN = ["--model=speednet", "--recipe=fast", "--act=silu", "--epochs=14", "--lr=0.05", "--label-smoothing=0.2"]
 SPEEDRUN += ["--brightness=0.14", "--val-fraction=0", "--tta"]
@@ -75,7 +75,7 @@ def stages(options: argparse.Namespace, runs: Path) -> dict[str, tuple[int, list
         "paper": (100, train("paper", f"--model={model}", "--epochs=3")),
         "cold": (60, train("cold", *SPEEDRUN)),
         "warm": (30, train("warm", *SPEEDRUN, "--seed=1")),  # Decoded images and compiled programs are cached.
-        "step": (200, [sys.executable, str(TOOLS / "benchmark.py"), *timing, f"--json={runs / 'step.json'}"]),
+        "step": (200, [sys.executable, str(TOOLS / "benchmarks" / "step.py"), *timing, f"--json={runs / 'step.json'}"]),
     } | ({"airbench": (110, [options.peer_python, options.airbench])} if options.airbench else {})
 
 

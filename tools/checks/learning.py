@@ -4,15 +4,13 @@ python tools/checks/learning.py PHOTOS [MODEL ...]
 """
 
 import argparse
-import itertools
 import sys
 import tempfile
-from pathlib import Path
 
 from nmax.models import MODELS
-from nmax.runs import folder as runs
-from nmax.runs import train as pipeline
+from nmax.runs import plan, train
 from nmax.system import console
+from nmax.training.loop import EpochEnded
 
 EPOCHS = 8
 
@@ -27,14 +25,12 @@ def losses(data: str, model: str) -> list[float]:
         "batch_size": 16,
         "lr": 3e-4,
         "augment": False,
+        "schedule": "constant",
+        "val_fraction": 0,
     }
     with tempfile.TemporaryDirectory() as folder, console.quiet():
-        loop = pipeline.open_loop(pipeline.plan(data, flags | {"out": folder}), runs.RunFolder(Path(folder)))
-        totals = [0.0]
-        for _ in range(EPOCHS):  # The loop's sum of losses runs on until an epoch is closed.
-            loop.progress.step = 0
-            totals.append(loop.train_epoch()["train_loss"])
-    return [after - before for before, after in itertools.pairwise(totals)]
+        loop = train.open_loop(plan.for_run(data, flags | {"out": folder, "epochs": EPOCHS}))
+        return [event.record["train_loss"] for event in loop.events() if isinstance(event, EpochEnded)]
 
 
 def main() -> None:

@@ -10,11 +10,11 @@ import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 
-from nmax.runs import folder as runs
-from nmax.runs import train as pipeline
+from nmax.runs import narration, plan, train
 from nmax.system import console
 
 FLAGS = {"model": "icnn", "size": 8, "act": "nmaf", "checkpoint_minutes": 0}
@@ -27,12 +27,17 @@ def watch(data: Any, **flags: Any) -> list[tuple[int, float]]:
     events, readings = [], []
     jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: events.append(event))
 
-    def read(_: object) -> None:
+    def read(*_: object) -> None:
         pages = int(Path("/proc/self/statm").read_text().split()[1])
         readings.append((sum("backend_compile" in event for event in events), pages * mmap.PAGESIZE / 2**20))
 
-    with tempfile.TemporaryDirectory() as folder, console.quiet():
-        pipeline.open_loop(pipeline.plan(data, flags | {"out": folder}), runs.RunFolder(Path(folder))).run(read)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        console.quiet(),
+        mock.patch.object(narration.Narrator, "epoch_ended", read),
+    ):
+        made = plan.for_run(data, flags | {"out": folder})
+        train.follow(made, train.open_loop(made))
     return readings
 
 

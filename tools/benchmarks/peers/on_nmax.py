@@ -2,14 +2,12 @@
 
 import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nmax.models import cost
-from nmax.runs import folder as runs
-from nmax.runs import train as pipeline
+from nmax.runs import plan, train
 from nmax.system import console
 
 EPOCH_STEPS = 4096
@@ -21,13 +19,13 @@ def prepare(job: dict[str, Any], setting: str) -> tuple[Callable[[int], float], 
     flags = {"model": job["model"], "size": size, "batch_size": job["batch"], "precision": setting, "recipe": "paper"}
     quiet = {"val_fraction": 0, "test_fraction": 0, "checkpoint_minutes": 1e6}
     with tempfile.TemporaryDirectory() as folder, console.quiet():
-        plan = pipeline.plan((images, np.arange(count) % job["classes"]), flags | quiet | {"out": folder})
-        plan.data.splits["train"] = np.resize(plan.data.splits["train"], EPOCH_STEPS * job["batch"])
-        loop = pipeline.open_loop(plan, runs.RunFolder(Path(folder)))
+        made = plan.for_run((images, np.arange(count) % job["classes"]), flags | quiet | {"out": folder})
+        made.data.splits["train"] = np.resize(made.data.splits["train"], EPOCH_STEPS * job["batch"])
+        loop = train.open_loop(made)
 
     def run(steps: int) -> float:
         loop.progress.step = EPOCH_STEPS - min(steps, EPOCH_STEPS)
-        with console.quiet():
-            return loop.train_epoch()["train_loss"]
+        list(loop.epoch())
+        return float(loop.state.totals[0])
 
     return run, cost.count(loop.state.variables()["params"])
