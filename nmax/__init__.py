@@ -28,7 +28,7 @@ def train(data: Source, **settings: Any) -> Run:
     """
     from nmax.runs import train
 
-    return train.train(data, settings)
+    return load(train.train(data, settings), model=settings.get("model"), act=settings.get("act"))
 
 
 def load(path: str | os.PathLike[str], *, model: Any = None, act: Any = None) -> Run:

@@ -9,7 +9,9 @@ from nmax.system import console
 
 
 def train(data: str, **flags: Any) -> None:
-    nmax.train(data, **flags)
+    from nmax.runs import train
+
+    train.train(data, flags)
 
 
 def compare(data: str, **flags: Any) -> None:

@@ -27,7 +27,23 @@ RECIPES: dict[str, Mapping[str, Any]] = {
         "flip": "alternate",
         "min_area": 0.5,
     },
+    **dict.fromkeys(("auto", "probe"), {"pretrained": True, "freeze": 1.0, "epochs": 1, "schedule": "linear"}),
 }
+PROBING = ("auto", "probe")
+"""The recipes that start by fitting a head to a frozen backbone."""
+PROBE_MODEL = "dinov2-s"
+PROBE_SIZES = {"dinov2-s": 168, "dinov2-b": 168}
+"""A first look costs half as much at this size as at the usual one."""
+LEAST_PROBE_SIZE = 112
+TRAINING_FLAGS = frozenset(
+    {"epochs", "lr", "schedule", "patience", "lr_factor", "min_lr", "early_stop", "optimizer", "accumulate", "freeze"}
+    | {"weight_penalty", "label_smoothing", "distributed"}
+)
+"""One of these asks for gradient descent, so it makes the default `finetune` where it would be `auto`."""
+SCRATCH_STAGE = {"recipe": "fast", "model": "speednet", "width": 0.5}
+TUNING_STAGE = {"recipe": "finetune", "freeze": 0.66, "lr": 1e-4, "shift": 0.03}
+TUNING_IMAGES, TUNING_EPOCHS = 6000, 8
+"""That stage sees about this many images, in at least one epoch and at most this many."""
 LEARNING_RATES = {"adam": 1e-3, "muon": 0.07}
 """For an optimiser that is not the recipe's own."""
 AUGMENTATIONS = ("flip", "shift", "rotation", "zoom", "min_area", "brightness", "train_noise")

@@ -24,6 +24,7 @@ class Traits:
     act: str = "relu"
     sizes: tuple[int, int] = (1, 1)
     """The least input side, and the usual one."""
+    multiple: int = 1
     options: Collection[str] = ()
     weights: Mapping[str, Any] | None = None
 
@@ -41,13 +42,19 @@ def resolve(data: str, flags: Mapping[str, Any], traits: Callable[[str], Traits]
     flags = checked(flags)
     preset = preset_for(data, flags.get("preset"))
     known = dict(preset.settings) if preset else {}
-    name = flags.get("model", known.get("model", recipes.OWN_MODEL))
+    may_probe = not preset and not flags.keys() & recipes.TRAINING_FLAGS
+    # An activation, a file of weights or their absence, given alone, is meant for the network of the other recipes.
+    plain = may_probe and "act" not in flags and flags.get("pretrained", True) is True
+    probes = flags["recipe"] in recipes.PROBING if "recipe" in flags else plain
+    name = flags.get("model", recipes.PROBE_MODEL if probes else known.get("model", recipes.OWN_MODEL))
     model = traits(name)
     act, (smallest, usual) = flags.get("act", model.act), model.sizes
     # Weights that were trained with one activation would bias the comparison with another.
     has_weights = model.weights is not None and act == model.act
     wanted = flags.get("pretrained", has_weights and not preset)
-    recipe = flags.get("recipe", "finetune" if wanted else "paper" if preset else "fast")
+    automatic = may_probe and has_weights and (plain or "model" in flags)
+    recipe = flags.get("recipe", ("auto" if automatic else "finetune") if wanted else "paper" if preset else "fast")
+    require(wanted or "pretrained" not in flags or recipe not in recipes.PROBING, f"--recipe {recipe} needs --pretrained.")
     values = _defaults(recipe, preset, flags, count)
 
     if flags.get("pretrained", values.get("pretrained")):
@@ -55,16 +62,19 @@ def resolve(data: str, flags: Mapping[str, Any], traits: Callable[[str], Traits]
             model.weights is not None,
             f"{name} has no pretrained weights. Train it with --recipe fast, or choose another from `nmax models`.",
         )
-        require(not flags.get("grey"), "Pretrained weights take colour. Drop --grey, or use --recipe fast.")
-        size = min(usual, max(native, recipes.SCRATCH_SIZE))
-        values |= {"size": size, "grey": False, "standardise": False, **(model.weights or {})}
-        if not has_weights:  # Under another activation, every layer has to adapt.
+        if recipe in recipes.PROBING:
+            size = min(recipes.PROBE_SIZES.get(name, usual), max(native, recipes.LEAST_PROBE_SIZE))
+        else:
+            size = min(usual, max(native, recipes.SCRATCH_SIZE))
+        values |= {"size": size, "standardise": False, **(model.weights or {})}
+        require(values["grey"] or not flags.get("grey"), "These weights take colour. Drop --grey, or use --recipe fast.")
+        if not has_weights and recipe not in recipes.PROBING:  # Under another activation, every layer has to adapt.
             values.pop("freeze", None)
     else:
         values.pop("freeze", None)
         if not preset or recipe == "fast":
             values["size"] = min(values.get("size", recipes.SCRATCH_SIZE), native)
-    values["size"] = max(values["size"], smallest)
+    values["size"] = max(round(values["size"] / model.multiple) * model.multiple, smallest)
     if flags.get("fit", values.get("fit", "crop")) != "crop":  # These keep the whole photo in view.
         values["crop"] = 1.0
 
@@ -109,6 +119,11 @@ def _check(specs: Specs, flags: Mapping[str, Any], model: Traits) -> None:
     require(
         size >= smallest, f"{name} needs images of at least {smallest} px, not {size}. Use --size {smallest} or more."
     )
+
+
+def named(flags: Collection[str]) -> set[str]:
+    """The settings that these flags decide."""
+    return {*flags, *["recipe"] * bool(recipes.TRAINING_FLAGS - FREE & {*flags})} - FREE
 
 
 def resumed(stored: Specs, now: Specs, named: Collection[str]) -> Specs:

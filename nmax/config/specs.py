@@ -69,7 +69,7 @@ class ModelSpec:
     dropout: float | None = setting(None, "the dropout rate of VGG16 and Sarraf's networks", "[0, 1)")
     channel_shuffle: bool = setting(True, "ShuffleNet's channel shuffle")
     init: Literal["usual", "gentle"] = setting("usual", "gentle initial weights make Adam's first steps safe")
-    pretrained: bool | str = setting(False, "start from the hub's weights, or from this safetensors file")
+    pretrained: bool | str = setting(False, "start from the hub's weights, a safetensors file, or a run")
     freeze: float = setting(0.0, "the share of pretrained layers that stay fixed; 1 trains the head", "[0, 1]")
 
     def __post_init__(self) -> None:
@@ -85,7 +85,7 @@ class ModelSpec:
 class RecipeSpec:
     """These choose the defaults of other settings."""
 
-    recipe: Literal["paper", "fast", "finetune"] = setting("paper", "the defaults for the flags below")
+    recipe: Literal["paper", "fast", "finetune", "auto", "probe"] = setting("paper", "the defaults for the flags below")
     augment: bool = setting(True, "--no-augment turns off every augmentation that has no flag")
 
 

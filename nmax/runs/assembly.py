@@ -12,6 +12,7 @@ from nmax.config.resolve import MODEL_OPTIONS, Traits
 from nmax.config.schema import departures
 from nmax.config.specs import AugmentationSpec, ModelSpec, OrderSpec, ViewSpec
 from nmax.data.images import fitting
+from nmax.data.images.framing import Framing
 from nmax.data.listing import Listing
 from nmax.data.view import View
 from nmax.evaluation.scorer import Views
@@ -26,10 +27,11 @@ def traits(name: str) -> Traits:
     if name.startswith(CUSTOM):
         return Traits()
     entry, source = registry.entry(name), pretrained.SOURCES.get(name)
-    weights: dict[str, Any] | None = {"crop": source.crop, "kernel": source.kernel} if source else None
+    weights: dict[str, Any] | None = {"crop": source.crop, "kernel": source.kernel, "grey": False} if source else None
     if weights and name == "vgg16":  # Its dense layers fix its size.
         weights["size"] = entry.size
-    return Traits(entry.act, (entry.min_size, entry.size), list(filter(entry.accepts, MODEL_OPTIONS)), weights)
+    options = list(filter(entry.accepts, MODEL_OPTIONS))
+    return Traits(entry.act, (entry.min_size, entry.size), entry.multiple, options, weights)
 
 
 def network(spec: ModelSpec, classes: int, own: Own, **options: Any) -> nn.Module:
@@ -49,8 +51,13 @@ def views(order: OrderSpec, augmentation: AugmentationSpec) -> Views:
 
 def geometry(spec: ViewSpec, listing: Listing, native: int) -> View:
     """The view before scaling. Small images are stored at their own size, and enlarged on the device."""
+    return reframed(fitting.fitted(listing, 1), spec, native)
+
+
+def reframed(tones: Framing, spec: ViewSpec, native: int) -> View:
+    """Like `geometry`, where `tones` already says how deep and transparent pixels are shown."""
     needed = spec.size + 2 * round(spec.size * (1 / spec.crop - 1) / 2)
-    stored = fitting.fitted(listing, min(needed, native), spec.fit, spec.kernel)
+    stored = replace(tones, side=min(needed, native), fit=spec.fit, kernel=spec.kernel)
     return View(stored, spec.size, spec.size / needed, spec.grey)
 
 

@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nmax.config.recipes import PROBING
 from nmax.config.schema import checked
 from nmax.data import sources
 from nmax.reports import study as report
-from nmax.runs import narration, plan, results, train
+from nmax.runs import fitting, narration, plan, results, train
 from nmax.runs.folder import REPORT
 from nmax.runs.naming import HOME
 from nmax.runs.plan import Plan
@@ -50,6 +51,8 @@ def run(
     first, side_effects = next(iter(plans.values())), variants.side_effects(plans, keywords)
     require(first.data.counts["test"], "Verdicts use the test split, and there is none. Raise --test-fraction.")
     require(not tune_lr or first.data.counts["val"], "--tune-lr needs a validation split. Raise --val-fraction.")
+    probing = any(made.specs.recipe.recipe in PROBING for made in plans.values())
+    require(not (tune_lr and probing), "The recipes auto and probe have no one learning rate. Leave out --tune-lr.")
     at_once = together.room(plans.values(), at_once) if seeds > TIMED_SEEDS else 1
 
     with folder.held(plans, tune_lr) as looks:
@@ -114,7 +117,7 @@ def _tuned(name: str, variant: Plan, folder: StudyFolder, number: int) -> Plan:
     for rate in (variant.specs.schedule.lr * factor for factor in RATE_FACTORS):
         trial = variant.changed(out=folder.run(number, f"rate-{rate:.3g}"), lr=rate, seed=TUNING_SEED)
         try:
-            with console.quiet(), train.fitted(trial) as progress:
+            with console.quiet(), fitting.fitted(trial) as progress:
                 scores[rate] = progress.best["val_accuracy"]
         except DivergedError:
             scores[rate] = 0.0

@@ -39,6 +39,9 @@ def expand(data: str, keywords: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
             n: lists[n][i] for n, i in chosen.items()
         }
 
+    for name, flags in variants.items():  # `auto` would treat each variant in another way, so it must be asked for.
+        if "recipe" not in flags and resolved(data, own.separate(flags)[0]).recipe.recipe == "auto":
+            variants[name] = {**flags, "recipe": "finetune"}
     # Pretrained weights for only some of the variants would decide the study by themselves, unless it is about them.
     recipes = {resolved(data, own.separate(flags)[0]).recipe.recipe for flags in variants.values()}
     if len(recipes) > 1 and not {"recipe", "pretrained"} & set(axes):

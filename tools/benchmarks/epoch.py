@@ -18,7 +18,7 @@ import numpy as np
 
 from nmax import cli
 from nmax.config.specs import AugmentationSpec
-from nmax.runs import narration, plan, train
+from nmax.runs import narration, plan, fitting
 from nmax.system import console
 from nmax.training.loop import Loop
 from nmax.training.step import Batch, compiled
@@ -55,7 +55,7 @@ def measure(made: plan.Plan, loop: Loop) -> tuple[float, float]:
     with mock.patch.multiple(
         narration.Narrator, stepped=take_a_turn, epoch_ended=lambda *_: ends.append(time.perf_counter())
     ):
-        train.follow(made, loop)
+        fitting.follow(made, loop)
     return ends[1] - ends[0] - sum(turns), np.mean(turns) / bare.turn * loop.steps
 
 
@@ -64,7 +64,7 @@ def main() -> None:
     data, _ = flags.pop("data"), flags.pop("command")
     with tempfile.TemporaryDirectory() as folder, console.quiet():
         made = plan.for_run(data, flags | {"epochs": 2, "out": folder})
-        whole, bare = measure(made, loop := train.open_loop(made))
+        whole, bare = measure(made, loop := fitting.open_loop(made))
     print(f"An epoch takes {whole:.1f} s, and its {loop.steps} bare steps {bare:.1f} s: {bare / whole:.0%} of it.")
     if len(rows := loop.data.splits["val"]):
         started = time.perf_counter()

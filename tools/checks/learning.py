@@ -8,7 +8,7 @@ import sys
 import tempfile
 
 from nmax.models import MODELS
-from nmax.runs import plan, train
+from nmax.runs import plan, fitting
 from nmax.system import console
 from nmax.training.loop import EpochEnded
 
@@ -29,7 +29,7 @@ def losses(data: str, model: str) -> list[float]:
         "val_fraction": 0,
     }
     with tempfile.TemporaryDirectory() as folder, console.quiet():
-        loop = train.open_loop(plan.for_run(data, flags | {"out": folder, "epochs": EPOCHS}))
+        loop = fitting.open_loop(plan.for_run(data, flags | {"out": folder, "epochs": EPOCHS}))
         return [event.record["train_loss"] for event in loop.events() if isinstance(event, EpochEnded)]
 
 

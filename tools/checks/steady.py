@@ -14,7 +14,7 @@ from unittest import mock
 
 import jax
 
-from nmax.runs import narration, plan, train
+from nmax.runs import narration, plan, fitting
 from nmax.system import console
 
 FLAGS = {"model": "icnn", "size": 8, "act": "nmaf", "checkpoint_minutes": 0}
@@ -37,7 +37,7 @@ def watch(data: Any, **flags: Any) -> list[tuple[int, float]]:
         mock.patch.object(narration.Narrator, "epoch_ended", read),
     ):
         made = plan.for_run(data, flags | {"out": folder})
-        train.follow(made, train.open_loop(made))
+        fitting.follow(made, fitting.open_loop(made))
     return readings
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nmax.models import cost
-from nmax.runs import plan, train
+from nmax.runs import plan, fitting
 from nmax.system import console
 
 EPOCH_STEPS = 4096
@@ -21,7 +21,7 @@ def prepare(job: dict[str, Any], setting: str) -> tuple[Callable[[int], float], 
     with tempfile.TemporaryDirectory() as folder, console.quiet():
         made = plan.for_run((images, np.arange(count) % job["classes"]), flags | quiet | {"out": folder})
         made.data.splits["train"] = np.resize(made.data.splits["train"], EPOCH_STEPS * job["batch"])
-        loop = train.open_loop(made)
+        loop = fitting.open_loop(made)
 
     def run(steps: int) -> float:
         loop.progress.step = EPOCH_STEPS - min(steps, EPOCH_STEPS)
