@@ -21,7 +21,6 @@ from nmax.runs.folder import RunFolder
 from nmax.system import memory, signals
 from nmax.system import storage
 from nmax.training import loop
-from nmax.training import progress
 from tests.helpers import QUICK, ROOT, Tiny, history, picture, python, table, tinted
 
 TINY = QUICK | {"model": Tiny()}

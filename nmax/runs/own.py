@@ -1,0 +1,153 @@
+"""A user's own model or activation, and the fingerprint that shows when it has been edited."""
+
+import functools
+import hashlib
+import math
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import flax
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nmax import models
+from nmax.activations import ACTIVATIONS, Activation
+from nmax.config.specs import ModelSpec
+from nmax.data.view import View
+from nmax.models import activation, cost
+from nmax.system import storage
+
+CUSTOM = "custom:"
+"""Starts the name of a model or activation that was given as a Python object."""
+TOLERANCE = 0.03
+"""Of the range of a model's logits. It leaves room for bfloat16 and for other devices."""
+
+
+@dataclass(frozen=True)
+class Own:
+    """A model or an activation that is the user's code."""
+
+    model: nn.Module | None = None
+    act: Activation | None = None
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """What the user's code computes. A part that does not apply, or was not recorded, is `None`."""
+
+    activation: int | None = None
+    """A checksum of the activation's values."""
+    logits: list[float] | None = None
+    """The model's, from fixed weights and images."""
+    program: str | None = None
+    """A digest of the whole traced program: initial weights, both modes and the gradient. It shows any edit, but
+    changes with the libraries too, so it counts only under the same `libraries`."""
+    libraries: str | None = None
+    weights: str | None = None
+    """A digest of the file that `--pretrained` names."""
+
+
+def separate(flags: Mapping[str, Any]) -> tuple[dict[str, Any], Own]:
+    """Flags that hold only names, and the code that some of those names stand for."""
+    plain = {name: value for name, value in flags.items() if value is not None}
+    plain |= {name: str(value) for name, value in plain.items() if hasattr(value, "__fspath__")}
+    own, model, act = Own(), plain.get("model"), plain.get("act")
+    if isinstance(model, nn.Module):
+        title = model.blueprint.name if isinstance(model, models.Network) else type(model).__name__
+        plain["model"], own = CUSTOM + title, replace(own, model=model)
+    if callable(act):
+        known = [name for name, function in ACTIVATIONS.items() if function is act]
+        plain["act"] = known[0] if known else CUSTOM + getattr(act, "__name__", type(act).__name__)
+        own = own if known else replace(own, act=act)
+    elif isinstance(act, str) and ":" in act:  # Looked up each time, since its module may have been reloaded.
+        own = replace(own, act=activation.named.__wrapped__(act))
+    return plain, own
+
+
+def behaviour(own: Own, view: View) -> Fingerprint:
+    """The part of the fingerprint that predictions depend on."""
+    return Fingerprint(
+        None if own.act is None else _activation(own.act), None if own.model is None else _logits(own.model, view)
+    )
+
+
+def fingerprint(own: Own, spec: ModelSpec, view: View) -> Fingerprint:
+    found, file = behaviour(own, view), Path(str(spec.pretrained)).expanduser()
+    if isinstance(spec.pretrained, str) and file.is_file():
+        with file.open("rb") as opened:
+            found = replace(found, weights=hashlib.file_digest(opened, "sha256").hexdigest()[:20])
+    if own.model is None and own.act is None:
+        return found
+    model = models.create("cnn-a", 2, own.act, lowering="plain") if own.model is None else own.model
+    shape = (2, 8, 8, 1) if own.model is None else (2, view.size, view.size, view.channels)
+    return replace(found, program=_program(model, shape), libraries=_libraries())
+
+
+def edited(stored: Fingerprint, now: Fingerprint) -> str | None:
+    """What has changed, if anything has."""
+
+    def differs(name: str) -> bool:
+        return len({getattr(stored, name), getattr(now, name)} - {None}) > 1
+
+    if differs("weights"):
+        return "the file of pretrained weights"
+    moved = stored.logits and now.logits and not _close(np.array(stored.logits), np.array(now.logits))
+    if moved or differs("activation") or (differs("program") and not differs("libraries")):
+        return "your own activation" if now.logits is None else "your own model"
+    return None
+
+
+def _close(a: np.ndarray, b: np.ndarray) -> bool:
+    return a.shape == b.shape and bool(np.abs(a - b).max() <= TOLERANCE * np.ptp(a) + 1e-6)
+
+
+def _activation(act: Activation) -> int:
+    if isinstance(act, models.LearnedNMAF):
+        return zlib.crc32(repr((act.alpha, act.gamma)).encode())
+    probe: Any = np.linspace(-4.1, 3.9, 16, dtype=np.float32).reshape(1, 1, 1, -1)
+    values = act.init_with_output(jax.random.key(0), probe)[0] if isinstance(act, nn.Module) else act(probe)
+    return zlib.crc32(np.asarray(values, np.float16).tobytes())
+
+
+def _logits(model: nn.Module, view: View) -> list[float]:
+    random = np.random.RandomState(0)  # NumPy keeps this generator's stream the same for ever.
+
+    def draw(path: tuple[Any, ...], leaf: Any) -> np.ndarray:
+        values = np.resize(random.standard_normal(min(leaf.size, 10_007)), leaf.shape)
+        if leaf.ndim > 1:
+            return np.asarray(values * math.sqrt(2 * leaf.shape[-1] / leaf.size), leaf.dtype)
+        return np.asarray(0.1 * values + (getattr(path[-1], "key", None) in ("var", "scale")), leaf.dtype)
+
+    variables = jax.tree.map_with_path(draw, cost.shapes(model, view.size, view.channels))
+    images = random.standard_normal((2, view.size, view.size, view.channels)).astype(np.float32)
+    with jax.default_matmul_precision("highest"):
+        logits = jax.jit(lambda variables, images: model.apply(variables, images, train=False))(variables, images)
+    return list(np.nan_to_num(np.asarray(logits, np.float32))[:, :8].ravel().tolist())
+
+
+def _program(model: nn.Module, shape: tuple[int, ...]) -> str:
+    def everything(key: jax.Array, images: jax.Array) -> Any:
+        variables = model.init(key, images, train=False)
+
+        def trained(params: Any) -> tuple[jax.Array, Any]:
+            options: dict[str, Any] = {"train": True, "mutable": ["batch_stats"], "rngs": {"dropout": key}}
+            logits, changed = model.apply({**variables, "params": params}, images, **options)
+            return logits.sum(), changed
+
+        slopes = jax.value_and_grad(trained, has_aux=True)(variables.get("params", {}))
+        return variables, slopes, model.apply(variables, images, train=False)
+
+    traced = jax.jit(everything).trace(jax.random.key(0), jax.ShapeDtypeStruct(shape, jnp.float32))
+    return storage.digest(traced.lower(lowering_platforms=("cpu",)).as_text())
+
+
+@functools.cache
+def _libraries() -> str:
+    package = Path(models.__file__).parents[1]
+    files = sorted(file for name in ("models/**/*.py", "ops/*.py", "activations.py") for file in package.glob(name))
+    return storage.digest(jax.__version__, flax.__version__, [file.read_bytes() for file in (*files, Path(__file__))])
