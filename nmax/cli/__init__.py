@@ -13,7 +13,7 @@ from nmax.cli.parser import parser
 from nmax.system import signals
 from nmax.system.errors import UserError
 
-MODULES = {"training": ("train", "compare", "inspect"), "trained": ("evaluate", "predict", "export")}
+MODULES = {"training": ("train", "compare", "inspect"), "trained": ("evaluate", "predict", "embed", "export")}
 """The commands in each module of this package. The rest are in `listings`."""
 
 

@@ -37,12 +37,21 @@ def evaluate(run: str, act: str | None = None, json: str | None = None, force: b
 
 
 def predict(
-    run: str, paths: list[str], act: str | None = None, csv: str | None = None, force: bool = False, **flags: Any
+    run: str,
+    paths: list[str],
+    act: str | None = None,
+    csv: str | None = None,
+    sort_into: str | None = None,
+    force: bool = False,
+    **flags: Any,
 ) -> None:
     if csv:
         outputs.claim(csv, force)
     results = nmax.load(run, act=act).predict(paths, **flags)
-    ranks = range(1 + (not flags.get("threshold")), max((len(result.top) for result in results), default=0) + 1)
+    ranks = range(
+        1 + (not flags.get("threshold") and not flags.get("reject_unknown")),
+        max((len(result.top) for result in results), default=0) + 1,
+    )
     ranks = ranks if flags.get("top_k", 1) > 1 else range(0)
     header = PREDICTION_COLUMNS + [f"{name}_{rank}" for rank in ranks for name in PREDICTION_COLUMNS[1:]]
 
@@ -55,6 +64,19 @@ def predict(
         console.say(f"Wrote {len(results):,} predictions to {out}.")
     else:
         console.table(header, (cells(result, "(declined)", 4) for result in results))
+    if sort_into:
+        from nmax.data import sorting, unlabelled
+
+        files = dict(unlabelled.named(paths))
+        count = sorting.copy_into(sort_into, [(files[result.path], result.prediction) for result in results])
+        console.say(f"Copied {count:,} images into {sort_into}.")
+
+
+def embed(run: str, paths: list[str], out: str, act: str | None = None, force: bool = False, **flags: Any) -> None:
+    outputs.claim(out, force)
+    names, features = nmax.load(run, act=act).embed(paths, **flags)
+    written = outputs.write(out, storage.as_npz(paths=names, features=features), force)
+    console.say(f"Wrote {features.shape[1]:,} features for each of {len(names):,} images to {written}.")
 
 
 def export(run: str, act: str | None = None, **flags: Any) -> None:

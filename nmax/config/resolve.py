@@ -54,7 +54,9 @@ def resolve(data: str, flags: Mapping[str, Any], traits: Callable[[str], Traits]
     wanted = flags.get("pretrained", has_weights and not preset)
     automatic = may_probe and has_weights and (plain or "model" in flags)
     recipe = flags.get("recipe", ("auto" if automatic else "finetune") if wanted else "paper" if preset else "fast")
-    require(wanted or "pretrained" not in flags or recipe not in recipes.PROBING, f"--recipe {recipe} needs --pretrained.")
+    require(
+        wanted or "pretrained" not in flags or recipe not in recipes.PROBING, f"--recipe {recipe} needs --pretrained."
+    )
     values = _defaults(recipe, preset, flags, count)
 
     if flags.get("pretrained", values.get("pretrained")):
@@ -67,7 +69,9 @@ def resolve(data: str, flags: Mapping[str, Any], traits: Callable[[str], Traits]
         else:
             size = min(usual, max(native, recipes.SCRATCH_SIZE))
         values |= {"size": size, "standardise": False, **(model.weights or {})}
-        require(values["grey"] or not flags.get("grey"), "These weights take colour. Drop --grey, or use --recipe fast.")
+        require(
+            values["grey"] or not flags.get("grey"), "These weights take colour. Drop --grey, or use --recipe fast."
+        )
         if not has_weights and recipe not in recipes.PROBING:  # Under another activation, every layer has to adapt.
             values.pop("freeze", None)
     else:

@@ -28,6 +28,11 @@ def probabilities(logits: np.ndarray, temperature: float) -> np.ndarray:
     return np.exp(log_softmax(logits / temperature))
 
 
+def stride(images: int, classes: int) -> int:
+    """Every this many images' logits make the sample."""
+    return -(-images * classes // MOST_LOGITS)
+
+
 def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     """The divisor of the logits with the least loss.
 

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import io
 import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -71,8 +70,8 @@ class Extractor:
                 values = np.concatenate(list(self.compute(pixels, rows[places], ids, noise)))
                 known |= dict(zip(keys[places].tolist(), values, strict=True))
                 if folder:
-                    np.savez(content := io.BytesIO(), keys=keys[places], features=values)
-                    storage.write(folder / f"{storage.digest(keys[places].tobytes())}.npz", content.getvalue())
+                    file = folder / f"{storage.digest(keys[places].tobytes())}.npz"
+                    storage.write(file, storage.as_npz(keys=keys[places], features=values))
                 show(start + len(places), f"{start + len(places):,} of {len(missing):,} images")
         return np.stack([known[key] for key in keys.tolist()])
 

@@ -1,13 +1,16 @@
 """Whether an image is unlike every class: by the distance from its features to the nearest training images'."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from nmax.data import splits
+from nmax.data.dataset import Dataset
 from nmax.evaluation.features import parts
 
-MOST_KNOWN = 4000
+MOST_IMAGES = {"train": 4000, "val": 1000}
 NEIGHBOURS = 3
 DECLINED = 0.04
 """The share of held-out images of the known classes that lie beyond the limit."""
@@ -33,6 +36,14 @@ class Novelty:
 
     def is_unknown(self, features: np.ndarray) -> np.ndarray:
         return np.asarray(_distances(features, self.known) > self.limit)
+
+
+def learn(data: Dataset, features: Callable[[np.ndarray], np.ndarray]) -> Novelty:
+    """From a sample of the training and validation images, whose rows `features` takes."""
+    rank = splits.ranks(data.decoded.digests, 0)
+    train, val = (splits.stratified(data.splits[split], data.labels, rank, most) for split, most in MOST_IMAGES.items())
+    found = features(np.concatenate([train, val]))
+    return Novelty.fit(found[: len(train)], data.groups[train], found[len(train) :])
 
 
 def _unit(features: np.ndarray) -> np.ndarray:

@@ -37,6 +37,8 @@ class Scorer:
     view: View
     key: Hashable = None
     """By default the model. A user's own code can change, or have no hash, so it gives its fingerprint instead."""
+    method: str = "__call__"
+    """What of the model gives the outputs: its call, or `features`."""
 
     def __post_init__(self) -> None:
         if self.key is None:
@@ -50,7 +52,7 @@ class Scorer:
 
     def forward(self, variables: Variables, inputs: Array) -> Array:
         with jax.default_matmul_precision("highest"):  # For a user's own layers; nmax's state their precision.
-            return jnp.asarray(self.model.apply(variables, inputs, train=False), jnp.float32)
+            return jnp.asarray(self.model.apply(variables, inputs, train=False, method=self.method), jnp.float32)
 
     def batch_size(self, mesh: Mesh) -> int:
         pixels = PIXELS_A_BATCH.get(jax.default_backend(), 1 << 21)

@@ -14,9 +14,10 @@ from nmax.data.dataset import Dataset
 from nmax.data.view import add_fixed_noise, unit_range
 from nmax.evaluation import calibration, metrics, saliency
 from nmax.evaluation.classifier import Classifier
+from nmax.evaluation.suspects import Suspect
 from nmax.reports import pages, plots
 
-MISTAKES, SAMPLES, CONFUSIONS = 12, 16, 8
+MISTAKES, SAMPLES, CONFUSIONS, SUSPECTS = 12, 16, 8, 24
 PICTURE_PIXELS = 1 << 22
 """Larger inputs get fewer pictures, which keeps Grad-CAM within the memory that training had."""
 NOISE_LEVELS = (0.0, 0.05, 0.1, 0.2)
@@ -36,6 +37,8 @@ class Evidence:
     augmentation: AugmentationSpec
     split: str
     answers: metrics.Answers | None
+    suspects: list[Suspect] | None = None
+    """Of a run that looked for them. It is quick by design, so its report does not score more images under noise."""
 
     @property
     def rows(self) -> np.ndarray:
@@ -47,31 +50,49 @@ class Evidence:
 
 def page(run: Evidence) -> str:
     best, cuts = run.summary["best_epoch"], run.settings["schedule"] == "plateau"
+    scores = ("accuracy", "loss") if run.suspects is None or len(run.history) > 1 else ()
     return pages.render(
         "run.html",
         config=run.settings,
         summary=run.summary,
         reading=run.data.listing.reading,
         findings=audit.findings(run.data),
-        curves=[pages.figure_address(plots.curve(run.history, score, best, cuts)) for score in ("accuracy", "loss")],
+        curves=[pages.figure_address(plots.curve(run.history, score, best, cuts)) for score in scores],
+        suspects=None if run.suspects is None else _suspects(run, run.suspects),
         samples=_samples(run),
         split={"test": "test", "val": "validation"}[run.split],
         scored=None if run.answers is None else _scored(run, run.answers),
     )
 
 
+def _suspects(run: Evidence, suspects: list[Suspect]) -> dict[str, Any]:
+    data, names = run.data, run.data.class_names
+    shown = [
+        {
+            "path": data.path(row),
+            "label": names[data.labels[row]],
+            "suggested": names[suggested],
+            "score": score,
+            "split": next(split for split, rows in data.splits.items() if row in rows),
+            "picture": pages.picture_address(data.decoded.pixels[np.array([row])][0] / 255),
+        }
+        for row, suggested, score in suspects[:SUSPECTS]
+    ]
+    return {"count": len(suspects), "shown": shown}
+
+
 def _scored(run: Evidence, answers: metrics.Answers) -> dict[str, Any]:
     support = np.bincount(answers.labels)
     cells = [{"row": i, "column": j, "count": n, "share": n / support[i]} for i, j, n in metrics.confusions(answers)]
     bands = [calibration.reliability(x, answers.right) for x in (answers.raw_confidence, answers.confidence)]
-    curve, count = _noise_curve(run, answers)
+    curve, count = _noise_curve(run, answers) if run.suspects is None else ([], 0)
     return {
         **metrics.scores(answers, run.data.class_names),
         "cells": cells,
         "confusions": sorted((c for c in cells if c["row"] != c["column"]), key=lambda c: -c["count"])[:CONFUSIONS],
         "mistakes": _mistakes(run, answers),
         "calibration": pages.figure_address(plots.calibration(*bands)),
-        "noise": pages.figure_address(plots.noise({"": curve})),
+        "noise": curve and pages.figure_address(plots.noise({"": curve})),
         "noise_count": count,
     }
 

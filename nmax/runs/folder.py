@@ -5,13 +5,15 @@ import importlib.util
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
+import numpy as np
 
 from nmax.data.dataset import Dataset
+from nmax.evaluation.novelty import Novelty
 from nmax.runs import checkpoints, migrations
 from nmax.runs.record import FORMAT, Record
 from nmax.runs.roll import Roll
@@ -21,6 +23,7 @@ from nmax.training.state import Progress, State
 
 CONFIG, METRICS, SUMMARY, LOCK = "config.json", "metrics.jsonl", "summary.json", ".lock"
 PREDICTIONS, SPLITS, REPORT, ROLL = "predictions.csv", "splits.csv", "report.html", "images.npz"
+SUSPECTS, KNOWN = "suspects.csv", "known.npz"
 RESULT = "result.json"
 """What a study notes of one of its runs."""
 
@@ -77,8 +80,33 @@ class RunFolder:
         except ValueError as error:
             raise UserError(f"{self.path / SUMMARY} is damaged. Run its `nmax train` again to rewrite it.") from error
 
+    def is_begun(self) -> bool:
+        return (self.path / CONFIG).exists()
+
+    def stage(self, name: str) -> Self:
+        """The folder in which one stage of the recipe `auto` trains."""
+        return replace(self, path=self.path / "stages" / name)
+
+    def choice(self) -> dict[str, Any] | None:
+        """What `adopt` noted, once it has."""
+        found = checkpoints.complete(self.checkpoints, "best")
+        return dict(checkpoints.load(found[0])[1]["choice"]) if found else None
+
+    def novelty(self) -> Novelty | None:
+        if not (self.path / KNOWN).exists():
+            return None
+        with np.load(self.path / KNOWN) as stored:
+            return Novelty(stored["known"], float(stored["limit"]))
+
+    def adopt(self, variables: Any, progress: Progress, choice: Mapping[str, Any], novelty: Novelty) -> None:
+        """Make a stage's weights the run's own. From then on the stages are not needed."""
+        storage.write(self.path / KNOWN, storage.as_npz(**vars(novelty)))
+        notes = {"temperature": progress.temperature, "choice": choice}
+        checkpoints.save(self.best(progress.best_epoch), variables, notes)
+        storage.remove_tree(self.stage("").path)
+
     def has_work(self) -> bool:
-        return (self.path / CONFIG).exists() and any(self.path.glob(f"**/checkpoints/*/{checkpoints.MANIFEST}"))
+        return self.is_begun() and any(self.path.glob(f"**/checkpoints/*/{checkpoints.MANIFEST}"))
 
     def best(self, epoch: int) -> Path:
         return self.checkpoints / f"best-{epoch:06d}"
@@ -103,13 +131,15 @@ class RunFolder:
             except checkpoints.DamagedError as error:
                 console.say(f"{error} Trying an earlier one.")
         require(not found, f"No checkpoint in {self.checkpoints} is sound. Restore a backup, or start anew with --out.")
-        require(not self.summary(), f"{self.path} keeps only its best weights, so it cannot go on. Choose another --out.")
+        require(
+            not self.summary(), f"{self.path} keeps only its best weights, so it cannot go on. Choose another --out."
+        )
         return None
 
     @contextlib.contextmanager
     def held(self, model: nn.Module | None) -> Iterator[None]:
         """Take the folder for writing. `model` is the user's own, if the run has one."""
-        if (self.path / CONFIG).exists():
+        if self.is_begun():
             self.record()  # Refuses another program's folder before anything is put in it.
         with claimed(self.path, CONFIG):
             migrations.upgrade(self.path, model)
@@ -118,7 +148,9 @@ class RunFolder:
     def begin(self, record: Record, data: Dataset, history: list[dict[str, Any]]) -> None:
         """Record what is about to be trained."""
         stored = {"nmax": "run", "format_version": FORMAT, **record.as_json()}
-        storage.write_together({self.path / CONFIG: storage.as_json(stored), self.path / ROLL: Roll.of(data).as_bytes()})
+        storage.write_together(
+            {self.path / CONFIG: storage.as_json(stored), self.path / ROLL: Roll.of(data).as_bytes()}
+        )
         rows = (
             (data.path(row), data.class_names[data.labels[row]], split, f"{data.decoded.digests[row]:#018x}")
             for split, members in data.splits.items()

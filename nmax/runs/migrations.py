@@ -57,7 +57,10 @@ PRESETS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
         {"model": "sarraf3", "size": 32, "fit": "stretch", "val_fraction": 0.1, "test_fraction": 0.1},
         {"schedule": "constant", "epochs": 30, "grey": True},
     ),
-    "ogundokun": ({"model": "icnn", "size": 32, "val_fraction": 0.1}, {"schedule": "constant", "lr": 1e-4, "batch_size": 32}),
+    "ogundokun": (
+        {"model": "icnn", "size": 32, "val_fraction": 0.1},
+        {"schedule": "constant", "lr": 1e-4, "batch_size": 32},
+    ),
     "huang": ({"model": "huang", "size": 32, "val_fraction": 0.1}, _HUANG),
 }
 
@@ -73,7 +76,9 @@ def run_record(stored: Mapping[str, Any]) -> dict[str, Any]:
 def _given(stored: Mapping[str, Any]) -> list[str]:
     """The settings that no default explains. Those that depended on the data count as defaults."""
     preset, recipe = PRESETS.get(stored["preset"] or stored["data"]), stored["recipe"]
-    defaults = {name: item.default for name, item in SETTINGS.items()} | (preset[0] if preset else {"model": "resnet50"})
+    defaults = {name: item.default for name, item in SETTINGS.items()} | (
+        preset[0] if preset else {"model": "resnet50"}
+    )
     defaults |= preset[1] if preset and recipe == "paper" else RECIPES[recipe]
     defaults["act"] = assembly.traits(stored["model"]).act
     defaults["recipe"] = "paper" if preset else "finetune" if stored["pretrained"] else None
@@ -172,7 +177,10 @@ def _convert(folder: Path, stage: Path, model: nn.Module | None) -> None:
     learned = _mentions(folder, b"LearnedNMAF_")
     own = Own(model, models.LearnedNMAF(parent=None) if learned else jax.nn.relu)  # Only the names matter here.
     model = assembly.network(record.specs.model, len(record.class_names), own)
-    names, like = _names(model, record.view.size, record.view.channels), cost.shapes(model, record.view.size, record.view.channels)
+    names, like = (
+        _names(model, record.view.size, record.view.channels),
+        cost.shapes(model, record.view.size, record.view.channels),
+    )
 
     summary, temperatures = {}, {}
     with contextlib.suppress(OSError, ValueError):

@@ -3,6 +3,7 @@
 import contextlib
 from typing import Any, Self
 
+from nmax.config.recipes import PROBING
 from nmax.config.schema import FREE, departures
 from nmax.data import audit
 from nmax.models import cost
@@ -30,8 +31,10 @@ def describe(plan: Plan) -> None:
     console.say(f"Model: {model.model} with {model.act} at {view.size} px, {parameters:,} parameters, {weights}")
     wanted = {"optimizer", "lr", "schedule", "epochs", "batch_size", "seed", *departures(flat)}
     wanted -= {*FREE, "model", "act", "size", "recipe", "pretrained", "preset"}
+    if probing := flat["recipe"] in PROBING:  # Each stage has its own.
+        wanted &= {*plan.record.given, "seed", "fit"}
     console.say(f"Recipe: {flat['recipe']}; {' '.join(f'{name}={flat[name]}' for name in flat if name in wanted)}")
-    if plan.kept:
+    if plan.kept and not probing:
         console.say(f"As stored, where today's defaults differ: {' '.join(f'{n}={flat[n]}' for n in plan.kept)}")
     console.say(f"Device: {devices.label()}, {devices.precision(plan.specs.optimizer.precision)}.")
 
@@ -61,7 +64,9 @@ class Narrator(contextlib.ExitStack):
                 advice = " Quicker settings: --recipe fast, a smaller --size (such as 32), fewer --epochs, or "
                 advice += "--limit 2000 for a try."
                 span = f"{left / 3600:.1f} hours" if left > LONG_RUN_SECONDS else console.duration(left)
-                console.say(f"This run will take about {span} on {devices.label()}.{advice * (left > LONG_RUN_SECONDS)}")
+                console.say(
+                    f"This run will take about {span} on {devices.label()}.{advice * (left > LONG_RUN_SECONDS)}"
+                )
         self._show(loop.progress.step, note)
 
     def epoch_ended(self, record: dict[str, Any]) -> None:

@@ -78,6 +78,7 @@ def behaviour(own: Own, view: View) -> Fingerprint:
 
 def fingerprint(own: Own, spec: ModelSpec, view: View) -> Fingerprint:
     found, file = behaviour(own, view), Path(str(spec.pretrained)).expanduser()
+    file = max(file.glob("checkpoints/best-*/manifest.json"), default=file)  # A run's holds its weights' checksum.
     if isinstance(spec.pretrained, str) and file.is_file():
         with file.open("rb") as opened:
             found = replace(found, weights=hashlib.file_digest(opened, "sha256").hexdigest()[:20])
@@ -86,6 +87,12 @@ def fingerprint(own: Own, spec: ModelSpec, view: View) -> Fingerprint:
     model = models.create("cnn-a", 2, own.act, lowering="plain") if own.model is None else own.model
     shape = (2, 8, 8, 1) if own.model is None else (2, view.size, view.size, view.channels)
     return replace(found, program=_program(model, shape), libraries=_libraries())
+
+
+def identity(spec: ModelSpec, own: Own, precision: str) -> str | None:
+    """Stands for what a network computes from given weights, unless that depends on the user's code."""
+    network = replace(spec, init="usual", pretrained=False, freeze=0.0)
+    return storage.digest(network, precision, _libraries()) if own == Own() else None
 
 
 def edited(stored: Fingerprint, now: Fingerprint) -> str | None:

@@ -11,6 +11,7 @@ import jax
 from nmax.config import resolve
 from nmax.config.presets import BUILT_IN
 from nmax.config.schema import FREE, Specs
+from nmax.config.specs import ModelSpec
 from nmax.data import dataset, sources
 from nmax.data.dataset import Dataset
 from nmax.data.listing import Listing
@@ -20,6 +21,7 @@ from nmax.models import activation, places
 from nmax.runs import assembly, naming, own, roll
 from nmax.runs.folder import RunFolder
 from nmax.runs.own import Own
+from nmax.runs.parent import Parent
 from nmax.runs.record import OtherRunError, Record
 from nmax.runs.roll import Roll
 from nmax.system import devices
@@ -42,6 +44,8 @@ class Plan:
     own: Own
     kept: tuple[str, ...] = ()
     """The stored settings that stand where today's defaults differ."""
+    start: Any = None
+    """Variables to start from, in place of those that the settings name."""
 
     @property
     def specs(self) -> Specs:
@@ -50,6 +54,10 @@ class Plan:
     @property
     def folder(self) -> RunFolder:
         return RunFolder(Path(str(self.specs.output.out)).expanduser())
+
+    @property
+    def parent(self) -> Parent | None:
+        return Parent.at(self.specs.model.pretrained)
 
     def changed(self, **settings: Any) -> Self:
         """The same data and view under other settings, which count as given."""
@@ -69,7 +77,9 @@ class Plan:
 
 def resolved(name: str, flags: Mapping[str, Any], native: int = 1, count: int = 1) -> Specs:
     """The settings. Without the data's sizes it is a first look, so that a mistake need not wait for a download."""
-    specs = resolve.resolve(name, flags, assembly.traits, native, count)
+    parent = Parent.at(flags.get("pretrained"))
+    flags, traits = (parent.flags(flags), parent.traits) if parent else (flags, assembly.traits)
+    specs = resolve.resolve(name, flags, traits, native, count)
     if ":" not in specs.model.act:
         activation.named(specs.model.act)
     custom = specs.model.model.startswith(own.CUSTOM)
@@ -91,8 +101,20 @@ def survey(source: sources.Source, flags: Mapping[str, Any]) -> tuple[Specs, Dat
     name = sources.name(source)
     listing = sources.read(source, resolved(name, flags).source)
     specs, native = _fitted_to(listing, name, flags)
-    view = assembly.geometry(specs.view, listing, native)
-    return specs, dataset.load(listing, view.framing, specs.split), view
+    parent = Parent.at(specs.model.pretrained)
+    view = parent.view if parent else assembly.geometry(specs.view, listing, native)
+    data = dataset.load(listing, view.framing, specs.split)
+    return specs, parent.honest(data) if parent else data, view
+
+
+def scaled(view: View, specs: Specs, data: Dataset) -> View:
+    if parent := Parent.at(specs.model.pretrained):
+        return parent.view
+    return assembly.scaled(view, specs.view, specs.model, data.decoded.pixels, data.splits["train"])
+
+
+def frozen_places(spec: ModelSpec) -> tuple[str, ...]:
+    return places.frozen(spec.model, spec.freeze) if spec.freeze else ()
 
 
 def for_run(source: sources.Source, keywords: Mapping[str, Any]) -> Plan:
@@ -113,16 +135,15 @@ def make(source: sources.Source, keywords: Mapping[str, Any], past: Past | None 
     specs, data, view, kept = _recalled(source, flags, past) if past else (*survey(source, flags), ())
     _require_trainable(specs, data)
     stored = past.record if past else Record(specs, ())
-    view = stored.view or assembly.scaled(view, specs.view, specs.model, data.decoded.pixels, data.splits["train"])
+    view = stored.view or scaled(view, specs, data)
     if code.model is not None:
         assembly.require_fit(code.model, view, len(data.class_names))
-    frozen = places.frozen(specs.model.model, specs.model.freeze) if specs.model.freeze else ()
     record = Record(
         specs,
-        tuple(sorted(flags.keys() - FREE)),
+        tuple(sorted(resolve.named(flags))),
         data.class_names,
         view,
-        frozen if stored.frozen is None else stored.frozen,
+        frozen_places(specs.model) if stored.frozen is None else stored.frozen,
         _places(specs),
         data.fingerprint(),
         stored.source_fingerprint if past and past.roll else roll.source_fingerprint(data.listing, data.decoded),
@@ -147,7 +168,7 @@ def _recalled(
     else:
         data = dataset.load(sources.read(source, spec), view.framing, stored.specs.split)
     today = _fitted_to(data.listing, name, flags)[0]
-    specs = resolve.resumed(stored.specs, today, {*flags, *stored.given})
+    specs = resolve.resumed(stored.specs, today, {*resolve.named(flags), *stored.given})
     if changes := resolve.changes(stored.specs, specs):
         raise OtherRunError(list(changes.values()))
     return specs, data, view, tuple(key for key, value in today.flat().items() if value != specs.flat()[key])

@@ -60,6 +60,3 @@ class Record:
         if self.data_fingerprint not in (None, now.data_fingerprint):
             return [DATA_CHANGED]
         return [f"{what} has changed" for what in [own.edited(self.code, now.code)] if what]
-
-
-

@@ -3,16 +3,19 @@
 import importlib.metadata
 import platform
 import statistics
-from typing import Any
+from typing import Any, NamedTuple
 
 import nmax
 from nmax.config import resolve
+from nmax.config.recipes import PROBING
 from nmax.data import audit
 from nmax.evaluation import metrics
 from nmax.evaluation.classifier import Classifier
+from nmax.evaluation.features import Extractor
+from nmax.evaluation.suspects import Suspect
 from nmax.models import cost
-from nmax.runs import assembly
-from nmax.runs.folder import PREDICTIONS, REPORT
+from nmax.runs import assembly, own
+from nmax.runs.folder import PREDICTIONS, REPORT, SUSPECTS
 from nmax.runs.plan import Plan
 from nmax.system import console, devices, storage
 from nmax.training.state import Progress
@@ -20,17 +23,32 @@ from nmax.training.state import Progress
 PACKAGES = ("jax", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
 
 
+class Choice(NamedTuple):
+    """What the recipes `auto` and `probe` add to a result."""
+
+    stages: list[dict[str, Any]]
+    suspects: list[Suspect]
+
+
 def classifier(plan: Plan, epoch: int | None = None) -> Classifier:
     """The weights of a best epoch, by default the finished result's, in float32."""
     scorer, view = plan.scorer(), plan.view
     variables, temperature = plan.folder.weights(cost.shapes(scorer.model, view.size, view.channels), epoch)
     views = assembly.views(plan.specs.order, plan.specs.augmentation)
-    return Classifier(scorer, devices.replicate(variables, devices.mesh(local=True)), temperature, views)
+    variables = devices.replicate(variables, devices.mesh(local=True))
+    about = own.identity(plan.specs.model, plan.own, "float32")
+    extractor = Extractor(scorer, variables, about) if plan.specs.recipe.recipe in PROBING else None
+    return Classifier(scorer, variables, temperature, views, extractor)
 
 
-def finish(plan: Plan, progress: Progress) -> None:
+def finish(plan: Plan, progress: Progress, choice: Choice | None = None) -> None:
     data, output, noise = plan.data, plan.specs.output, plan.specs.augmentation.noise
-    best, names, val, test = classifier(plan, progress.best_epoch), data.class_names, data.splits["val"], data.splits["test"]
+    best, names, val, test = (
+        classifier(plan, progress.best_epoch),
+        data.class_names,
+        data.splits["val"],
+        data.splits["test"],
+    )
     answers, scores, rows = None, {}, []
     if len(test):
         answers = best.answers(data, test, noise, output.tta)
@@ -42,17 +60,35 @@ def finish(plan: Plan, progress: Progress) -> None:
         low, high = scores["accuracy_interval"]
         console.say(
             f"Test accuracy: {scores['accuracy']:.2%} (95% interval {low:.2%} to {high:.2%}) on {len(test):,} images, "
-            f"with the weights of epoch {progress.best_epoch}{' and --tta' * output.tta}."
+            f"with {'that stage' if choice else f'the weights of epoch {progress.best_epoch}'}{' and --tta' * output.tta}."
         )
     summary = _summary(plan, progress, best, scores)
     files: dict[str, str | None] = {PREDICTIONS: storage.as_csv(("path", "label", "prediction", "confidence"), rows)}
+    if choice:
+        summary |= {"stages": choice.stages, "seconds": sum(stage["seconds"] for stage in choice.stages)}
+        doubts = [
+            (data.path(s.row), names[data.labels[s.row]], names[s.suggested], round(s.score, 6))
+            for s in choice.suspects
+        ]
+        files[SUSPECTS] = storage.as_csv(("path", "label", "suggested", "score"), doubts)
+        console.say(f"{len(doubts):,} labels are in doubt: {plan.folder.path / SUSPECTS}")
     if output.report:
         from nmax.reports import run as report
 
         split, shown = ("test", answers) if len(test) else ("val", best.answers(data, val, noise) if len(val) else None)
         settings, augmentation = plan.specs.flat(), plan.specs.augmentation
         files[REPORT] = report.page(
-            report.Evidence(settings, summary, progress.history, data, best, augmentation, split, shown)
+            report.Evidence(
+                settings,
+                summary,
+                progress.history,
+                data,
+                best,
+                augmentation,
+                split,
+                shown,
+                choice.suspects if choice else None,
+            )
         )
     elif plan.folder.summary().get("epochs") != summary["epochs"]:  # An earlier report describes other weights.
         files[REPORT] = None

@@ -1,6 +1,5 @@
 """The images that a run was made from. A resumed run keeps these splits, whatever today's rules would give."""
 
-import io
 import zipfile
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ import numpy as np
 from nmax.config.specs import SourceSpec
 from nmax.data import dataset, sources
 from nmax.data.dataset import Dataset
+from nmax.data.images import copies
 from nmax.data.images.cache import Decoded
 from nmax.data.images.framing import Framing
 from nmax.data.listing import SPLITS, Listing
@@ -31,7 +31,7 @@ class Roll:
 
     @classmethod
     def of(cls, data: Dataset) -> Self:
-        rows, counts = np.concatenate([data.splits[s] for s in SPLITS]), [data.counts[s] for s in SPLITS]
+        rows, counts = data.listed, [data.counts[s] for s in SPLITS]
         splits = np.arange(len(SPLITS), dtype=np.uint8).repeat(counts)
         return cls(data.decoded.digests[rows], data.labels[rows], splits, data.decoded.signatures[rows])
 
@@ -44,9 +44,13 @@ class Roll:
         except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile):
             return None
 
+    def has_seen(self, data: Dataset, rows: np.ndarray, among: np.ndarray) -> np.ndarray:
+        """Whether each of `rows` is, or is a copy of, one of this roll's images `among`."""
+        signatures = None if self.signatures is None else self.signatures[among]
+        return copies.seen(data.decoded.signatures[rows], data.decoded.digests[rows], signatures, self.digests[among])
+
     def as_bytes(self) -> bytes:
-        np.savez(content := io.BytesIO(), **{name: x for name, x in vars(self).items() if x is not None})
-        return content.getvalue()
+        return storage.as_npz(**{name: x for name, x in vars(self).items() if x is not None})
 
 
 def source_fingerprint(listing: Listing, decoded: Decoded) -> str:

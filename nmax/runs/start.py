@@ -8,12 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
-from nmax.config.specs import ModelSpec
-from nmax.data.dataset import Dataset
-from nmax.evaluation.scorer import Scorer
 from nmax.models import Network, cost, pretrained
 from nmax.models.layers import WHITENING
 from nmax.models.zoo import speednet
+from nmax.runs.plan import Plan
 
 WHITENING_PIXELS = 1 << 20
 
@@ -32,8 +30,13 @@ def drawn(model: nn.Module, shape: tuple[int, ...], seed: int) -> dict[str, Any]
     return dict(jax.tree.unflatten(jax.tree.structure(shapes), jax.device_get(values)))
 
 
-def variables(scorer: Scorer, spec: ModelSpec, seed: int, data: Dataset) -> dict[str, Any]:
+def variables(plan: Plan) -> dict[str, Any]:
     """Seeded weights, or pretrained ones under a new head. A layer's draw depends on its name and shape alone."""
+    if plan.start is not None:
+        return dict(plan.start)
+    if parent := plan.parent:
+        return parent.variables(plan.data.class_names, plan.own)
+    scorer, spec, seed, data = plan.trainer().scorer, plan.specs.model, plan.specs.order.seed, plan.data
     model, view = scorer.model, scorer.view
     learns_activation = isinstance(model, Network) and isinstance(model.blueprint.act, nn.Module)
     if spec.pretrained and not learns_activation:  # Nothing needs drawing.

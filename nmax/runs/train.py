@@ -32,5 +32,3 @@ def carry_out(plan: Plan) -> None:
         if devices.is_leader():
             results.finish(plan, progress)
         devices.agree(0)
-
-

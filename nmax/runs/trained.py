@@ -1,5 +1,6 @@
 """A trained model, opened from its run folder."""
 
+import functools
 import itertools
 import os
 from collections.abc import Iterator, Sequence
@@ -12,19 +13,20 @@ import numpy as np
 
 from nmax.config.schema import Config, checked
 from nmax.data import sources, unlabelled
-from nmax.evaluation import calibration, metrics
+from nmax.evaluation import calibration, metrics, novelty
 from nmax.evaluation.classifier import Classifier
+from nmax.evaluation.features import Extractor, Head
 from nmax.evaluation.scorer import Scorer, Variables
 from nmax.models import cost
 from nmax.runs import assembly, migrations, own, unseen
 from nmax.runs.folder import REPORT, RunFolder
 from nmax.system import console, devices
-from nmax.system.errors import require
+from nmax.system.errors import UserError, require
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """One image's answer. `prediction` is `None` where the confidence is below the threshold."""
+    """One image's answer. `prediction` is `None` below the threshold, and for an unknown image."""
 
     path: str
     prediction: str | None
@@ -56,7 +58,10 @@ class Run:
                 cost.shapes(scorer.model, self.view.size, self.view.channels)
             )
         edited = own.edited(record.code, own.behaviour(self._own, self.view))
-        require(not edited, f"{self.path} was trained with a version of {edited} that computes something else. Give the one that it used.")
+        require(
+            not edited,
+            f"{self.path} was trained with a version of {edited} that computes something else. Give the one that it used.",
+        )
         views = assembly.views(record.specs.order, record.specs.augmentation)
         self.classifier = Classifier(scorer, devices.replicate(variables, devices.mesh(local=True)), temperature, views)
 
@@ -81,30 +86,77 @@ class Run:
         return Scorer(model, self.view, None if self._own == own.Own() else object())
 
     def predict(
-        self, images: Any, *, top_k: int = 1, threshold: float = 0.0, tta: bool = False, skip_unreadable: bool = False
+        self,
+        images: Any,
+        *,
+        top_k: int = 1,
+        threshold: float = 0.0,
+        tta: bool = False,
+        skip_unreadable: bool = False,
+        reject_unknown: bool = False,
     ) -> list[Prediction]:
-        """Classify files, folders, zips or arrays. The confidence is calibrated on the validation split."""
+        """Classify files, folders, zips or arrays. The confidence is calibrated on the validation split.
+
+        With `reject_unknown`, an image that is unlike every class gets no prediction.
+        """
         require(top_k >= 1, f"--top-k {top_k} is out of range. Use 1 or more.")
         require(0 <= threshold <= 1, f"--threshold {threshold} is out of range. Use a value in [0, 1].")
         results = []
-        for path, chances in self._probabilities(images, tta, skip_unreadable):
+        for path, chances, unknown in self._probabilities(images, tta, skip_unreadable, reject_unknown):
             top = tuple((self.class_names[i], float(chances[i])) for i in np.argsort(-chances, kind="stable")[:top_k])
-            results.append(Prediction(path, top[0][0] if top[0][1] >= threshold else None, top[0][1], top))
+            results.append(Prediction(path, None if unknown or top[0][1] < threshold else top[0][0], top[0][1], top))
         return results
 
     def probabilities(self, images: Any, *, tta: bool = False) -> np.ndarray:
         """A row for each image, with a column for each of `class_names`."""
-        return np.stack([chances for _, chances in self._probabilities(images, tta, False)])
+        return np.stack([chances for _, chances, _ in self._probabilities(images, tta, False, False)])
 
-    def _probabilities(self, images: Any, tta: bool, skip_unreadable: bool) -> Iterator[tuple[str, np.ndarray]]:
-        mesh, classifier = devices.mesh(local=True), self.classifier
-        stream, size = unlabelled.read(images, self.view.framing, skip_unreadable), classifier.scorer.batch_size(mesh)
-        for number, chunk in enumerate(itertools.batched(stream, 8 * size, strict=False)):
+    def embed(self, images: Any, *, skip_unreadable: bool = False) -> tuple[list[str], np.ndarray]:
+        """The images' paths, and for each a row of the features that the head reads."""
+        parts = [(paths, self._features(pixels)) for paths, pixels in self._chunks(images, skip_unreadable)]
+        require(parts, "None of the images can be read.")
+        return [path for paths, _ in parts for path in paths], np.concatenate([features for _, features in parts])
+
+    def _chunks(self, images: Any, skip_unreadable: bool) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
+        stream = unlabelled.read(images, self.view.framing, skip_unreadable)
+        batch = self.classifier.scorer.batch_size(devices.mesh(local=True))
+        for chunk in itertools.batched(stream, 32 * batch, strict=False):
             paths, pixels = zip(*chunk, strict=True)
-            batch = mesh.size if number == 0 and len(chunk) <= mesh.size else size  # One photo needs no padding.
-            logits = classifier.logits(np.stack(pixels), tta, batch)
+            yield paths, np.stack(pixels)
+
+    def _probabilities(
+        self, images: Any, tta: bool, skip_unreadable: bool, reject: bool
+    ) -> Iterator[tuple[str, np.ndarray, bool]]:
+        mesh, classifier = devices.mesh(local=True), self.classifier
+        for number, (paths, pixels) in enumerate(self._chunks(images, skip_unreadable)):
+            few = number == 0 and len(paths) <= mesh.size  # One photo needs no padding.
+            features = self._features(pixels) if reject else None
+            unknown = [False] * len(paths) if features is None else self._novelty.is_unknown(features)
+            if features is None or tta or self._own.model is not None:
+                logits = classifier.logits(pixels, tta, mesh.size if few else None)
+            else:
+                logits = Head.of(self.variables).logits(features)
             chances = (calibration.probabilities(part, classifier.temperature) for part in logits)
-            yield from zip(paths, itertools.chain.from_iterable(chances), strict=True)
+            yield from zip(paths, itertools.chain.from_iterable(chances), unknown, strict=True)
+
+    def _features(self, pixels: Any, rows: np.ndarray | None = None) -> np.ndarray:
+        return self._extractor.of(pixels, np.arange(len(pixels)) if rows is None else rows)
+
+    @functools.cached_property
+    def _extractor(self) -> Extractor:
+        about = own.identity(self._record.specs.model, self._own, "float32")
+        return Extractor(self.classifier.scorer, self.variables, about)
+
+    @functools.cached_property
+    def _novelty(self) -> novelty.Novelty:
+        """The recipes `auto` and `probe` store it. Other runs learn it from their data."""
+        if stored := self.folder.novelty():
+            return stored
+        try:
+            data = unseen.own_data(self._record, self.folder.roll(), self.view.framing, {})
+        except UserError as error:
+            raise UserError(f"--reject-unknown needs this run's training images, or --recipe auto. {error}") from error
+        return novelty.learn(data, functools.partial(self._features, data.decoded.pixels))
 
     def evaluate(
         self,
@@ -126,7 +178,11 @@ class Run:
         about = {"split": chosen.split, "tta": tta, "left_out": chosen.left_out, "seen": chosen.seen}
         rows = chosen.data.splits[chosen.split]
         return [
-            {**about, "noise": x, **metrics.scores(self.classifier.answers(chosen.data, rows, x, tta), self.class_names)}
+            {
+                **about,
+                "noise": x,
+                **metrics.scores(self.classifier.answers(chosen.data, rows, x, tta), self.class_names),
+            }
             for x in levels
         ]
 

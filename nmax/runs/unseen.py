@@ -11,7 +11,6 @@ from nmax.config.presets import BUILT_IN
 from nmax.config.specs import SourceSpec, SplitSpec
 from nmax.data import dataset, sources
 from nmax.data.dataset import Dataset
-from nmax.data.images import copies
 from nmax.data.images.framing import Framing
 from nmax.data.listing import SPLITS, Listing
 from nmax.runs import roll
@@ -38,7 +37,7 @@ def select(
     limit = where.pop("limit", None)
     specs = record.specs.changed(limit=limit, **where)  # Checks them.
     if source is None:
-        chosen = Selection(_own_data(record, known, framing, where), "test")
+        chosen = Selection(own_data(record, known, framing, where), "test")
     else:
         same = sources.name(source) == specs.source.data  # Other data has its own columns and folders.
         spec = specs.source if same else SourceSpec(**{"skip_unreadable": specs.source.skip_unreadable, **where})
@@ -50,7 +49,7 @@ def select(
     return chosen._replace(data=dataset.limited(chosen.data, specs.split.limit))
 
 
-def _own_data(record: Record, known: Roll | None, framing: Framing, where: Mapping[str, Any]) -> Dataset:
+def own_data(record: Record, known: Roll | None, framing: Framing, where: Mapping[str, Any]) -> Dataset:
     spec = replace(record.specs.source, **{**record.places, **where})
     require(spec.data != sources.ARRAYS, "This run was trained on arrays. Give the data to evaluate on.")
     spec = replace(spec, preset=spec.preset or (spec.data if spec.data in BUILT_IN else None))
@@ -69,7 +68,7 @@ def _own_data(record: Record, known: Roll | None, framing: Framing, where: Mappi
 def _new(listing: Listing, record: Record, known: Roll | None, framing: Framing) -> Selection:
     if known is None or known.signatures is None:  # The run's own data can still give them, if it is there.
         with contextlib.suppress(UserError), console.quiet():
-            known = Roll.of(_own_data(record, known, framing, {}))
+            known = Roll.of(own_data(record, known, framing, {}))
     if known is None:
         raise UserError("The run's list of its images is missing or damaged, so new images cannot be told from them.")
     if known.signatures is None:
@@ -77,12 +76,13 @@ def _new(listing: Listing, record: Record, known: Roll | None, framing: Framing)
     given = any(item.split == "val" for item in listing.items)
     data = dataset.load(listing, framing, SplitSpec(test_fraction=0, val_fraction=0.5 * given), record.class_names)
     split = next((name for name in reversed(SPLITS) if len(data.splits[name])), "test")
-    rows, used = data.splits[split], known.splits != SPLITS.index("test")
-    signatures = None if known.signatures is None else known.signatures[used]
-    seen = copies.seen(data.decoded.signatures[rows], data.decoded.digests[rows], signatures, known.digests[used])
+    rows = data.splits[split]
+    seen = known.has_seen(data, rows, known.splits != SPLITS.index("test"))
     count = int(np.sum(seen))
     if count and count == len(rows):
-        console.say(f"The run was trained or validated on all {count:,} of these, so the score says nothing of new ones.")
+        console.say(
+            f"The run was trained or validated on all {count:,} of these, so the score says nothing of new ones."
+        )
         return Selection(data, split, seen=count)
     if count:
         console.say(f"Leaving out {count:,} images that the run was trained or validated on, or copies of them.")

@@ -15,6 +15,7 @@ from nmax.system.errors import UserError, require
 
 KINDS = {
     "pixels": "decoded images",
+    "features": "features of images",
     "unpacked": "unpacked archives",
     "downloads": "built-in data sets",
     "tfds": "sets of the tfds catalogue",
@@ -84,7 +85,7 @@ def trim() -> None:
     found = sorted(item for kind in KINDS for item in entries(kind))
     excess = sum(item.size for item in found) - limit()
     for item in found:
-        read_later = item.path.parent.name != "pixels" and time.time() - item.used < RECENT_SECONDS
+        read_later = item.path.parent.name not in ("pixels", "features") and time.time() - item.used < RECENT_SECONDS
         if excess > 0 and not read_later and remove(item.path):
             excess -= item.size
 

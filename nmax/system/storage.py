@@ -105,6 +105,13 @@ def write_json(path: Path, value: Any) -> None:
     write(path, as_json(value))
 
 
+def as_npz(**arrays: Any) -> bytes:
+    import numpy as np
+
+    np.savez(content := io.BytesIO(), **arrays)
+    return content.getvalue()
+
+
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """A table in which no text can run as a spreadsheet formula."""
     text = io.StringIO()

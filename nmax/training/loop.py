@@ -150,7 +150,7 @@ class Loop:
 
     @property
     def _stride(self) -> int:
-        return math.ceil(len(self.data.splits["val"]) * len(self.data.class_names) / calibration.MOST_LOGITS)
+        return calibration.stride(self.data.counts["val"], len(self.data.class_names))
 
     def _close_epoch(self, record: dict[str, Any], sample: np.ndarray) -> EpochEnded:
         progress, monitor, validated = self.progress, self.schedule.monitor, bool(len(sample))

@@ -81,5 +81,7 @@ def _solve(x: np.ndarray, labels: np.ndarray, weights: np.ndarray, penalty: floa
             slope += part.T @ chances
         return total, (scale * slope).ravel().astype(np.float64)
 
-    found = minimize(loss, (start / scale).ravel(), jac=True, method="L-BFGS-B", options={"maxiter": ITERATIONS, "ftol": 1e-4})
+    found = minimize(
+        loss, (start / scale).ravel(), jac=True, method="L-BFGS-B", options={"maxiter": ITERATIONS, "ftol": 1e-4}
+    )
     return np.asarray(scale * found.x.reshape(start.shape), np.float32)

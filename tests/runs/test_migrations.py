@@ -45,7 +45,9 @@ def test_a_run_predicts_evaluates_exports_and_resumes(name):
         np.testing.assert_allclose(run.probabilities("photos"), expected["probabilities"], atol=1e-5)
     else:  # That release left the confidence of an unfinished run uncalibrated.
         logits = np.log(expected["probabilities"]) / run.classifier.temperature
-        np.testing.assert_allclose(run.probabilities("photos"), np.exp(logits) / np.exp(logits).sum(1)[:, None], atol=1e-4)
+        np.testing.assert_allclose(
+            run.probabilities("photos"), np.exp(logits) / np.exp(logits).sum(1)[:, None], atol=1e-4
+        )
     assert run.evaluate()[0]["accuracy"] == run.evaluate("photos")[0]["accuracy"] == expected["accuracy"]
     assert run.export("model.onnx").stat().st_size
     assert assert_goes_on_as_it_would_have(expected).config.fit == "crop"

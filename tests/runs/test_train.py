@@ -18,8 +18,7 @@ from nmax.config import recipes
 from nmax.data import splits
 from nmax.runs import checkpoints, narration, train
 from nmax.runs.folder import RunFolder
-from nmax.system import memory, signals
-from nmax.system import storage
+from nmax.system import memory, signals, storage
 from nmax.training import loop
 from tests.helpers import QUICK, ROOT, Tiny, history, picture, python, table, tinted
 
@@ -298,7 +297,9 @@ def test_what_is_stored_stands_when_defaults_and_the_rule_for_splits_change(phot
 
 def test_a_users_edits_in_a_run_folder_are_kept_and_never_read(photos):
     accuracy = nmax.train(photos, **QUICK, out="run").summary["test_accuracy"]
-    edits = {name: "\ufeff" + Path("run", name).read_text().replace(",", ";") for name in ("splits.csv", "predictions.csv")}
+    edits = {
+        name: "\ufeff" + Path("run", name).read_text().replace(",", ";") for name in ("splits.csv", "predictions.csv")
+    }
     for name, text in edits.items():
         Path("run", name).write_text(text)
     assert nmax.load("run").evaluate()[0]["accuracy"] == accuracy
@@ -313,4 +314,6 @@ def test_the_best_weights_load_with_orbax_alone(run):
     variables = ocp.StandardCheckpointer().restore(run.path / run.summary["weights"])
     images = np.stack([picture(i, (8, 8)) for i in range(4)])
     logits = nmax.models.create("icnn", 3).apply(variables, images / 255)
-    np.testing.assert_allclose(jax.nn.softmax(logits / run.summary["temperature"]), run.probabilities(images), atol=1e-5)
+    np.testing.assert_allclose(
+        jax.nn.softmax(logits / run.summary["temperature"]), run.probabilities(images), atol=1e-5
+    )

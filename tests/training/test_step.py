@@ -86,7 +86,7 @@ class Plain(nn.Module):
 def prepared(model, **flags):
     made = plan.for_run(tinted(), {"model": model, "recipe": "paper", "augment": False, "precision": "float32"} | flags)
     trainer, (images, labels) = made.trainer(), tinted(8)
-    state = trainer.state(start.variables(trainer.scorer, made.specs.model, 0, made.data), 0)
+    state = trainer.state(start.variables(made), 0)
     return trainer, state, Batch(images, labels, np.zeros(8, bool), np.float32(1e-3))
 
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from nmax import cli
 from nmax.config.specs import AugmentationSpec
-from nmax.runs import narration, plan, fitting
+from nmax.runs import fitting, narration, plan
 from nmax.system import console
 from nmax.training.loop import Loop
 from nmax.training.step import Batch, compiled

@@ -8,7 +8,7 @@ import sys
 import tempfile
 
 from nmax.models import MODELS
-from nmax.runs import plan, fitting
+from nmax.runs import fitting, plan
 from nmax.system import console
 from nmax.training.loop import EpochEnded
 

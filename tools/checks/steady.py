@@ -14,7 +14,7 @@ from unittest import mock
 
 import jax
 
-from nmax.runs import narration, plan, fitting
+from nmax.runs import fitting, narration, plan
 from nmax.system import console
 
 FLAGS = {"model": "icnn", "size": 8, "act": "nmaf", "checkpoint_minutes": 0}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nmax.models import cost
-from nmax.runs import plan, fitting
+from nmax.runs import fitting, plan
 from nmax.system import console
 
 EPOCH_STEPS = 4096

@@ -1,0 +1,149 @@
+"""The recipe `auto`: look at each image once, and train only as much as the held-out answers ask for."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from nmax.config import recipes
+from nmax.data import sources
+from nmax.evaluation import metrics, novelty, suspects
+from nmax.evaluation.features import Head
+from nmax.evaluation.metrics import Answers
+from nmax.models import registry
+from nmax.runs import fitting, results, stages
+from nmax.runs.plan import Plan
+from nmax.runs.record import Record
+from nmax.runs.stages import Probed, Stage
+from nmax.system import console
+from nmax.system.errors import require
+from nmax.training.loop import DivergedError
+from nmax.training.state import Progress
+
+ENOUGH = 0.95
+"""There is room while the held-out accuracy is surely below this: by the top of its 95% interval."""
+POOR = 0.8
+"""Surely below this, the pretrained features do not fit the task, and a network from scratch is worth a try."""
+SMALL_SIDE = 64
+"""Images that are usually no larger than this suit a small network from scratch."""
+
+
+def carry_out(plan: Plan) -> None:
+    """Choose a stage, unless an earlier command has, and then score it."""
+    folder, begun = plan.folder, plan.folder.is_begun()
+    require(
+        not plan.specs.output.distributed, "This recipe runs on one host. Use --recipe finetune with --distributed."
+    )
+    with fitting.held(plan):
+        if begun:
+            console.say("Resuming from the stages and features that are stored.")
+        if (choice := folder.choice()) is None:
+            folder.begin(plan.record, plan.data, [])
+            choice = _choose(plan)
+        output = asdict(plan.specs.output)
+        record = Record.stored_as(
+            choice["record"] | output | {"places": plan.record.places, "data": plan.specs.source.data}
+        )
+        plan, progress = stages.on_view(plan, record), Progress.stored_as(choice["progress"])
+        folder.begin(record, plan.data, progress.history)
+        doubts = [suspects.Suspect(plan.data.listed[place], *rest) for place, *rest in choice["suspects"]]
+        results.finish(plan, progress, results.Choice(choice["stages"], doubts))
+
+
+def _choose(plan: Plan) -> dict[str, Any]:
+    """Run the stages, and store the best by validation with what the result needs to know of the others."""
+    log: list[dict[str, Any]] = []
+
+    def attempt[T: Stage](make: Callable[[], T]) -> T:
+        started = time.monotonic()
+        stage = make()
+        seconds, (right, count) = time.monotonic() - started, stage.right
+        log.append({"name": stage.name, "val_accuracy": stage.accuracy, "seconds": seconds, "kept": False})
+        scores = [f"validation accuracy {stage.accuracy:.2%}"] if stage.accuracy is not None else []
+        scores += [f"{right / count:.2%} of {count:,} held-out answers right"] * (
+            isinstance(stage, Probed) and count > 0
+        )
+        console.say(f"Stage {len(log)}, {stage.name}: {'; '.join([*scores, console.duration(seconds)])}")
+        return stage
+
+    done: list[Stage] = [first := attempt(lambda: stages.probed(plan))]
+    if plan.specs.recipe.recipe == "auto" and plan.data.counts["val"]:
+        for make in _escalations(first, done):
+            try:
+                done.append(attempt(make))
+            except DivergedError:
+                console.say("That stage diverged, and is passed over.")
+    best, probe = _best(done), _best([stage for stage in done if isinstance(stage, Probed)])
+    log[done.index(best)]["kept"] = True
+    console.say(f"Keeping the {best.name}.")
+
+    specs = best.plan.specs.changed(recipe=plan.specs.recipe.recipe)
+    places = np.empty(len(plan.data.labels), int)
+    places[plan.data.listed] = np.arange(len(plan.data.listed))  # Unlike rows, these outlast a renaming of the files.
+    choice = {
+        "record": replace(best.plan.record, specs=specs, given=plan.record.given).as_json(),
+        "progress": asdict(best.progress),
+        "stages": log,
+        "suspects": [(int(places[row]), *rest) for row, *rest in _suspects(probe, probe is best)],
+    }
+    known = novelty.learn(plan.data, lambda rows: stages.features(best.plan, best.variables, rows))
+    plan.folder.adopt(best.variables, best.progress, choice, known)
+    return choice
+
+
+def _best[T: Stage](done: list[T]) -> T:
+    """Of equals, the earliest, which is the cheapest."""
+    return max(done, key=lambda stage: stage.accuracy or 0)
+
+
+def _below(level: float, done: list[Stage]) -> bool:
+    right, count = _best(done).right
+    return metrics.interval(right / count, count)[1] < level
+
+
+def _escalations(first: Probed, done: list[Stage]) -> Iterator[Callable[[], Stage]]:
+    """The stages that are worth a try, each decided once those before it are `done`."""
+    plan, data, model = first.plan, first.plan.data, first.plan.specs.model
+    native, side = sources.native_side(data.listing), int(np.median(data.decoded.sizes[data.splits["train"]].max(1)))
+    backbone = {"model": model.model, "pretrained": model.pretrained}
+    usual, fixed = registry.entry(model.model).size, set(plan.record.given)
+    if _below(ENOUGH, done) and "size" not in fixed and not plan.parent and plan.view.size < usual <= side:
+        yield lambda: stages.probed(stages.replanned(plan, "larger", native, **backbone, recipe="probe", size=usual))
+    if not _below(ENOUGH, done):
+        return
+    probe = _best([stage for stage in done if isinstance(stage, Probed)])
+    flip = {} if "flip" in fixed else {"flip": "alternate" if probe.mirrors_harmlessly() else "none"}
+    if flip:
+        console.say(
+            f"Mirroring is {'off: nothing shows that it' if flip['flip'] == 'none' else 'on, since it'} is harmless."
+        )
+
+    def scratch() -> Stage:
+        settings = recipes.SCRATCH_STAGE | flip | {"size": min(side, SMALL_SIDE)}
+        return stages.trained("small network from scratch", stages.replanned(plan, "scratch", native, **settings))
+
+    def tuned() -> Stage:
+        epochs = int(np.clip(round(recipes.TUNING_IMAGES / data.counts["train"]), 1, recipes.TUNING_EPOCHS))
+        settings = recipes.TUNING_STAGE | backbone | flip | {"size": probe.plan.view.size, "epochs": epochs}
+        made = stages.replanned(plan, "tuned", native, **settings)
+        return stages.trained("backbone with its last blocks trained", replace(made, start=probe.variables))
+
+    may_replace = not fixed & {"model", "pretrained", "freeze"}
+    if may_replace and side <= SMALL_SIDE:
+        yield scratch
+    if _below(ENOUGH, done):
+        yield tuned
+    if may_replace and side > SMALL_SIDE and _below(POOR, done):
+        yield scratch
+
+
+def _suspects(probe: Probed, kept: bool) -> list[suspects.Suspect]:
+    """Over every split. The choice is made by now, so the test split cannot sway it."""
+    data, rows, answers = probe.plan.data, probe.rows, probe.held_out
+    if len(test := data.splits["test"]):  # The kept model's test needs these features in float32 anyway.
+        logits = Head.of(probe.variables).logits(probe.features(test, "float32" if kept else None))
+        pairs = zip(answers, Answers.of(logits, data.labels[test]), strict=True)
+        rows, answers = np.concatenate([rows, test]), Answers(*map(np.concatenate, pairs))
+    return suspects.find(rows, answers)
