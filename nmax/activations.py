@@ -49,6 +49,16 @@ def gelu(x: jax.Array) -> jax.Array:
     return x * (0.5 + 0.5 * jax.lax.erf(x * math.sqrt(0.5)))
 
 
+def hard_sigmoid(x: jax.Array) -> jax.Array:
+    """`x / 6 + 1 / 2`, clipped to [0, 1]."""
+    return jnp.clip(x / 6 + 0.5, 0, 1)
+
+
+def hard_swish(x: jax.Array) -> jax.Array:
+    """MobileNetV3's piecewise stand-in for SiLU."""
+    return x * hard_sigmoid(x)
+
+
 ACTIVATIONS: dict[str, Activation] = {
     "nmaf": nmaf,
     "relu": jax.nn.relu,
@@ -56,5 +66,6 @@ ACTIVATIONS: dict[str, Activation] = {
     "elu": jax.nn.elu,
     "gelu": gelu,
     "silu": jax.nn.silu,
+    "hard-swish": hard_swish,
     "mish": jax.nn.mish,
 }

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import traverse_util
 from scipy import special
 
 from nmax import models
@@ -48,6 +49,7 @@ def test_the_table_against_scipy(float64):
         "elu": np.where(X > 0, X, np.expm1(X)),
         "gelu": X * special.ndtr(X),
         "silu": X * special.expit(X),
+        "hard-swish": X * np.clip(X + 3, 0, 6) / 6,
         "mish": X * np.tanh(np.log1p(np.exp(X))),
     }
     for name, values in expected.items():
@@ -101,17 +103,18 @@ def test_a_learnt_gamma_starts_as_asked_in_any_module():
 def test_gammas_gradient_through_a_whole_model(float64):
     model, images = models.create("huang", 4, "nmaf-learned"), np.random.default_rng(0).random((4, 16, 16, 3))
     variables = jax.tree.map(jnp.float64, jax.jit(model.init)(jax.random.key(0), images))
-    gammas = {name: layer for name, layer in variables["params"].items() if "gamma_logit" in layer}
+    params = traverse_util.flatten_dict(variables["params"])
+    gammas = {path: value for path, value in params.items() if path[-1] == "gamma_logit"}
     assert len(gammas) == 8
 
     @jax.jit
     @jax.value_and_grad
     def loss(gammas):
-        changed = variables | {"params": variables["params"] | gammas}
+        changed = variables | {"params": traverse_util.unflatten_dict(params | gammas)}
         logits, _ = model.apply(changed, images, True, mutable=["batch_stats"], rngs={"dropout": jax.random.key(1)})
         return jax.nn.log_softmax(logits)[:, 0].mean()
 
     for name, slope in loss(gammas)[1].items():
-        ends = [loss(gammas | {name: {"gamma_logit": jnp.float64(step)}})[0] for step in (1e-7, -1e-7)]
-        assert abs(slope["gamma_logit"]) > 1e-6
-        np.testing.assert_allclose(slope["gamma_logit"], (ends[0] - ends[1]) / 2e-7, rtol=1e-4)
+        ends = [loss(gammas | {name: jnp.float64(step)})[0] for step in (1e-7, -1e-7)]
+        assert abs(slope) > 1e-6
+        np.testing.assert_allclose(slope, (ends[0] - ends[1]) / 2e-7, rtol=1e-4)

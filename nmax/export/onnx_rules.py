@@ -92,6 +92,12 @@ def _dot(g: Any, equation: Any, x: Any, y: Any) -> str:
     rank_x, rank_y = (variable.aval.ndim for variable in equation.invars)
     if (tuple(summed_x), tuple(summed_y), len(batch_x), rank_y) == ((rank_x - 1,), (0,), 0, 2):
         return str(g.add("MatMul", x, y))
+    stack = tuple(range(rank_x - 2))
+    if rank_x == rank_y > 2 and tuple(batch_x) == tuple(batch_y) == stack and tuple(summed_x) == (rank_x - 1,):
+        # Attention. Runtimes tune and quantise MatMul, and not Einsum.
+        return str(
+            g.add("MatMul", x, y if summed_y[0] == len(stack) else _transposed(g, y, (*stack, rank_y - 1, rank_y - 2)))
+        )
     left, right = list(string.ascii_lowercase[:rank_x]), list(string.ascii_lowercase[rank_x : rank_x + rank_y])
     for i, j in zip((*summed_x, *batch_x), (*summed_y, *batch_y), strict=True):
         right[j] = left[i]

@@ -14,8 +14,8 @@ from nmax import ops
 from nmax.activations import Activation
 from nmax.models import initial
 from nmax.models.activation import LearnedNMAF
-from nmax.models.modules import GENTLE_GAIN, Convention, Norm, Weights
-from nmax.models.record import ACT, BACKBONE, HEAD, NORM, Layer, Path, Record, within
+from nmax.models.modules import FIRST_LAYER_SCALE, GENTLE_GAIN, Convention, LayerNorm, LayerScale, Norm, Tokens, Weights
+from nmax.models.record import ACT, BACKBONE, HEAD, LAYER_SCALE, NORM, Layer, Path, Record, within
 from nmax.ops.lowering import widen
 
 WHITENING: Path = (BACKBONE, "stem", "whitening")
@@ -98,12 +98,36 @@ class Layers:
         self.record.layers.append(Layer("norm", None, path, x.shape[1:]))
         return ops.scale_and_activate(x, gain, offset, self._site(path, x, act), mode=self.mode)
 
+    def layer_norm(self, x: Array) -> Array:
+        path = self._next("norm")
+        self.record.layers.append(Layer("norm", None, path, x.shape[1:]))
+        return LayerNorm(self.convention.epsilon, self.mode, parent=self._scope(path))(x)
+
     def dense(self, x: Array, features: int) -> Array:
         """A dense layer on the flattened input, and the activation."""
-        path = self._next("dense")
-        self.record.layers.append(Layer("dense", path, None, (features,)))
-        x = self._linear(path, flatten(x), features, True, self.mode)
-        return ops.scale_and_activate(x, None, None, self._site(path, x), mode=self.mode)
+        return self.linear(flatten(x), features, act=True)
+
+    def linear(
+        self, x: Array, features: int, *, act: bool = False, residual: Array | None = None, name: str | None = None
+    ) -> Array:
+        """A dense layer on the last axis. With `residual`, it is scaled by a `LayerScale` and added, in float32."""
+        path, shape = self._next("dense", name), (*x.shape[:-1], features)
+        self.record.layers.append(Layer("dense", path, None, shape[1:]))
+        x = self._product(path, lax.collapse(x, 0, -1), features, True, self.mode).reshape(shape)
+        if residual is None and not act:  # The bias joins the next pass.
+            return self.mode.operand(x)
+        if residual is None:
+            return ops.scale_and_activate(x, None, None, self._site(path, x), mode=self.mode)
+        first = 0.0 if self.convention.gentle else FIRST_LAYER_SCALE
+        gain = LayerScale(parent=self._scope((*path, LAYER_SCALE)))(features, first)
+        wide = replace(self.mode, dtype=jnp.float32)
+        return ops.scale_and_activate(x, gain, None, self._site(path, x, act), widen(residual), wide)
+
+    def tokens(self, x: Array) -> Array:
+        path = (*self.path, "tokens")
+        x = Tokens(parent=self._scope(path))(x)
+        self.record.layers.append(Layer("tokens", path, None, x.shape[1:]))
+        return x
 
     def head(self, x: Array, *, bias: bool = True) -> Array:
         """The logits, always from float32 products."""
@@ -112,7 +136,7 @@ class Layers:
         silent = self.convention.gentle and any(layer.norm for layer in self.record.layers)
         net = self.styled(dense_init=nn.initializers.zeros) if silent else self
         self.record.layers.append(Layer("head", (HEAD,), None, (self.num_classes,)))
-        return net._linear((HEAD,), flatten(x), self.num_classes, bias, ops.Mode(lowering="plain"))
+        return net._product((HEAD,), flatten(x), self.num_classes, bias, ops.Mode(lowering="plain"))
 
     def act(self, x: Array) -> Array:
         """The activation alone, once in a place."""
@@ -153,7 +177,7 @@ class Layers:
         neck = self.at("neck")
         return self.head(neck.norm(neck.dense(self.feature_map(x), 1024)))
 
-    def _linear(self, path: Path, x: Array, features: int, bias: bool, mode: ops.Mode) -> Array:
+    def _product(self, path: Path, x: Array, features: int, bias: bool, mode: ops.Mode) -> Array:
         kernel, offset = Weights(parent=self._scope(path))(self.convention.dense_init, (x.shape[-1], features), bias)
         x = ops.dense(x, kernel, mode)
         return x if offset is None else x + offset[None]

@@ -9,10 +9,13 @@ from jax.nn.initializers import Initializer
 
 from nmax import ops
 from nmax.models import initial
+from nmax.ops.lowering import widen
 
 GENTLE_GAIN = 4.0
 """In a gentle start, kernels before BatchNorm are this much larger, which changes no output but shrinks each step's
 effect. Residual branches and the head start at zero. A network without BatchNorm is left as it is."""
+FIRST_LAYER_SCALE = 0.1
+"""Where a `LayerScale` starts. The papers' 1e-6 suits 300 epochs, and would leave a short run with no depth."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,37 @@ class Weights(nn.Module):
     def __call__(self, initializer: Initializer, shape: tuple[int, ...], bias: bool) -> tuple[Array, Array | None]:
         kernel = self.param("kernel", initializer, shape, jnp.float32)
         return kernel, self.param("bias", nn.initializers.zeros, shape[-1:], jnp.float32) if bias else None
+
+
+class LayerScale(nn.Module):
+    """The learned factor for each channel of a residual branch (Touvron et al. 2021)."""
+
+    @nn.compact
+    def __call__(self, channels: int, first: float) -> Array:
+        return self.param("scale", nn.initializers.constant(first), (channels,), jnp.float32)
+
+
+class Tokens(nn.Module):
+    """A map's pixels in a row, each plus its learned position, after a learned class token."""
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        batch, rows, columns, width = x.shape
+        token = self.param("class_token", initial.TRANSFORMER, (1, width), jnp.float32)
+        positions = self.param("positions", initial.TRANSFORMER, (rows, columns, width), jnp.float32)
+        placed = (widen(x) + positions[None]).reshape(batch, rows * columns, width)
+        return jnp.concatenate([jnp.broadcast_to(token, (batch, 1, width)), placed], axis=1)
+
+
+class LayerNorm(nn.Module):
+    epsilon: float
+    mode: ops.Mode
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:], jnp.float32)
+        return ops.layer_norm(x, scale, bias, self.epsilon, self.mode)
 
 
 class Norm(nn.Module):

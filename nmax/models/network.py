@@ -1,16 +1,18 @@
 """The Linen module that runs an architecture."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import flax.linen as nn
+from flax import traverse_util
 from jax import Array
 
 from nmax import ops
 from nmax.activations import Activation
 from nmax.models.layers import Layers
 from nmax.models.modules import Convention
-from nmax.models.record import Record, within
+from nmax.models.record import ACT, BACKBONE, Record, within
 from nmax.ops.lowering import widen
 from nmax.system.errors import require
 
@@ -24,6 +26,7 @@ class Blueprint:
     options: tuple[tuple[str, object], ...]
     convention: Convention
     min_size: int
+    multiple: int
     num_classes: int
     act: Activation
     mode: ops.Mode
@@ -52,6 +55,13 @@ class Network(nn.Module):
             f"{plan.name} needs images of at least {plan.min_size} px, not {min(images.shape[1:3])}. "
             f"Use --size {plan.min_size} or more.",
         )
+        for side in images.shape[1:3]:
+            below = side - side % plan.multiple
+            require(
+                side == below,
+                f"{plan.name} needs images whose side is a multiple of {plan.multiple} px, not {side}. "
+                f"Use --size {below} or {below + plan.multiple}.",
+            )
         assert self.scope is not None
         classes = plan.num_classes if head else None
         net = Layers(self.scope, classes, plan.act, plan.convention, plan.mode, train, plan.frozen)
@@ -62,3 +72,18 @@ class Network(nn.Module):
                 f"{plan.name} has no {place!r} to freeze. Name a place in its backbone, such as 'stage1'.",
             )
         return result, net.record
+
+
+def for_inference(model: nn.Module, variables: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`variables` with the dense kernels already in the model's type, which spares each call their rounding.
+
+    The results are the same. Do not train or store what this gives.
+    """
+    if not isinstance(model, Network):
+        return variables
+
+    def rounded(path: tuple[Any, ...], value: Any) -> Any:
+        dense = path[1] == BACKBONE and path[-1] == "kernel" and value.ndim == 2 and ACT not in path
+        return value.astype(model.blueprint.mode.dtype) if dense else value
+
+    return traverse_util.path_aware_map(rounded, dict(variables))

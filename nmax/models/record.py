@@ -5,9 +5,9 @@ from typing import Literal
 
 type Path = tuple[str, ...]
 """The keys that lead to a module or a variable, below a collection such as `params`."""
-type Kind = Literal["conv", "dense", "norm", "whitening", "head"]
+type Kind = Literal["conv", "dense", "norm", "whitening", "tokens", "head"]
 
-BACKBONE, HEAD, NORM, ACT = "backbone", "head", "norm", "act"
+BACKBONE, HEAD, NORM, ACT, LAYER_SCALE = "backbone", "head", "norm", "act", "layer_scale"
 
 
 def within(path: Path, *places: str) -> bool:

@@ -15,7 +15,20 @@ from nmax.activations import Activation
 from nmax.models import activation, initial
 from nmax.models.modules import KERAS, TORCH, Convention
 from nmax.models.network import Blueprint, Network
-from nmax.models.zoo import densenet, inception, nmafnet, resnet, shufflenet, small, speednet, vgg, xception
+from nmax.models.zoo import (
+    convnext,
+    densenet,
+    dinov2,
+    inception,
+    mobile,
+    nmafnet,
+    resnet,
+    shufflenet,
+    small,
+    speednet,
+    vgg,
+    xception,
+)
 from nmax.system.errors import require, unknown
 
 
@@ -29,6 +42,8 @@ class Entry:
     min_size: int
     options: Mapping[str, Any] = field(default_factory=dict)
     act: str = "relu"
+    multiple: int = 1
+    """Every input side is a multiple of this."""
 
     def accepts(self, option: str) -> bool:
         return option in list(inspect.signature(self.architecture).parameters)[2:]
@@ -37,6 +52,8 @@ class Entry:
 KERAS_UNBIASED = replace(KERAS, bias=False)
 TFLEARN = replace(KERAS, conv_init=initial.LECUN, dense_init=nn.initializers.truncated_normal(0.02))
 SPEEDRUN = replace(TORCH, scale=False, conv_init=speednet.partly_identity)
+TRANSFORMER = Convention(True, True, 1e-6, initial.TRANSFORMER, initial.TRANSFORMER)
+MOBILE = replace(TORCH, conv_init=initial.HE)  # By outputs, a depthwise kernel would start far too small.
 YAHYA_INCEPTION = {"pool_widths": (32,) * 3, "inner_widths": (128,) * 4, "pool_padding": "SAME"}
 
 MODELS: dict[str, Entry] = {
@@ -51,6 +68,11 @@ MODELS: dict[str, Entry] = {
     "inception-v3": Entry(inception.inception_v3, replace(TORCH, epsilon=1e-3), 299, 75),
     "xception": Entry(xception.xception, KERAS_UNBIASED, 299, 8),
     "densenet201": Entry(densenet.densenet201, TORCH, 224, 29),
+    "dinov2-s": Entry(dinov2.dinov2, TRANSFORMER, 224, 28, {"features": 384}, "gelu", dinov2.PATCH),
+    "dinov2-b": Entry(dinov2.dinov2, TRANSFORMER, 224, 28, {"features": 768}, "gelu", dinov2.PATCH),
+    "convnext-t": Entry(convnext.convnext, TRANSFORMER, 224, 32, act="gelu"),
+    "efficientnet-b0": Entry(mobile.efficientnet, MOBILE, 224, 8, act="silu"),
+    "mobilenet-v3": Entry(mobile.mobilenet, MOBILE, 224, 8, act="hard-swish"),
     "resnet50-yahya": Entry(resnet.resnet50_yahya, KERAS, 96, 37),
     # From Glorot's kernels, thirteen convolutions without BatchNorm do not start to learn.
     "vgg16-yahya": Entry(vgg.vgg16, replace(KERAS, conv_init=initial.HE), 96, 32),
@@ -111,6 +133,7 @@ def create(
         tuple({**found.options, **options}.items()),
         replace(found.convention, gentle=gentle),
         found.min_size,
+        found.multiple,
         num_classes,
         activation.named(act) if isinstance(act, str) else act,
         ops.Mode(jnp.dtype(dtype), lowering),

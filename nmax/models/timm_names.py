@@ -1,14 +1,23 @@
 """What timm calls the module at each place of a network."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
+from nmax.models.record import BACKBONE, LAYER_SCALE
 from nmax.models.zoo import vgg
 
 type Names = Mapping[str, str | Callable[..., str]]
 """From a pattern of places to timm's name, or to a function of the pattern's groups. The first match counts."""
 
 BLOCK = r"stage(\d+)/block(\d+)"
+VARIABLES = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
+
+
+def key(names: Names, path: Sequence[str]) -> str:
+    """The name of timm's tensor for the variable at `path`."""
+    *module, name = path
+    layer = translate(names, "/".join(module).removeprefix(f"{BACKBONE}/"))
+    return f"{layer}.{'gamma' if module[-1] == LAYER_SCALE else VARIABLES[name]}"
 
 
 def translate(names: Names, place: str) -> str:
@@ -63,4 +72,53 @@ DENSENET: Names = {
     r"stage(\d)/transition/(\w+)1": lambda stage, kind: f"features.transition{stage - 1}.{kind}",
     "neck/norm1": "features.norm5",
     "head": "classifier",
+}
+
+DINOV2: Names = {
+    "stem/conv1": "patch_embed.proj",
+    rf"{BLOCK}/projection/layer_scale": lambda _, b: f"blocks.{b - 1}.ls1",
+    rf"{BLOCK}/dense2/layer_scale": lambda _, b: f"blocks.{b - 1}.ls2",
+    rf"{BLOCK}/(qkv|proj)(?:ection)?": lambda _, b, layer: f"blocks.{b - 1}.attn.{layer}",
+    rf"{BLOCK}/dense(\d)": lambda _, b, i: f"blocks.{b - 1}.mlp.fc{i}",
+    rf"{BLOCK}/norm(\d)": lambda _, b, i: f"blocks.{b - 1}.norm{i}",
+    "neck/norm1": "norm",
+    "head": "head",
+}
+
+CONVNEXT: Names = {
+    "stem/conv1": "stem.0",
+    "stem/norm1": "stem.1",
+    r"stage(\d)/downsample/norm1": lambda s: f"stages.{s - 1}.downsample.0",
+    r"stage(\d)/downsample/conv1": lambda s: f"stages.{s - 1}.downsample.1",
+    rf"{BLOCK}/conv1": lambda s, b: f"stages.{s - 1}.blocks.{b - 1}.conv_dw",
+    rf"{BLOCK}/norm1": lambda s, b: f"stages.{s - 1}.blocks.{b - 1}.norm",
+    rf"{BLOCK}/dense(\d)": lambda s, b, i: f"stages.{s - 1}.blocks.{b - 1}.mlp.fc{i}",
+    rf"{BLOCK}/dense2/layer_scale": lambda s, b: f"stages.{s - 1}.blocks.{b - 1}",
+    "neck/norm1": "head.norm",
+    "head": "head.fc",
+}
+
+
+def _inverted(stage: int, block: int, layer: str, norm: str) -> str:
+    """timm names a block's convolutions by their order, and the first stage has no expansion."""
+    convs = {"expand": "conv_pw", "depthwise": "conv_dw", "project": "conv_pwl"}
+    convs = convs if stage > 1 else {"depthwise": "conv_dw", "project": "conv_pw"}
+    gates = {"squeeze": "se.conv_reduce", "excite": "se.conv_expand"}
+    return f"blocks.{stage - 1}.{block - 1}." + (
+        f"bn{list(convs).index(layer) + 1}" if norm else (convs | gates)[layer]
+    )
+
+
+MOBILE: Names = {
+    "stem/conv1": "conv_stem",
+    "stem/conv1/norm": "bn1",
+    rf"{BLOCK}/(\w+)(/norm)?": _inverted,
+    "head": "classifier",
+}
+EFFICIENTNET: Names = {**MOBILE, "neck/conv1": "conv_head", "neck/conv1/norm": "bn2"}
+MOBILENET: Names = {
+    **MOBILE,
+    "neck/conv1": "blocks.6.0.conv",
+    "neck/conv1/norm": "blocks.6.0.bn1",
+    "neck/dense1": "conv_head",
 }

@@ -4,9 +4,10 @@ Maps are NHWC and kernels HWIO. Results have the mode's type (float64 for float6
 float32 at least.
 """
 
+from nmax.ops.attention import attention
 from nmax.ops.conv import conv, dense, shuffle
 from nmax.ops.lowering import Mode
-from nmax.ops.norm import moments, scale_and_activate
+from nmax.ops.norm import layer_norm, moments, scale_and_activate
 from nmax.ops.pool import avg_pool, max_pool
 from nmax.ops.windows import Padding, Size
 
@@ -14,9 +15,11 @@ __all__ = [
     "Mode",
     "Padding",
     "Size",
+    "attention",
     "avg_pool",
     "conv",
     "dense",
+    "layer_norm",
     "max_pool",
     "moments",
     "scale_and_activate",

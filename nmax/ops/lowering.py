@@ -45,8 +45,9 @@ def precision(x: Array) -> lax.Precision:
 
 
 def product(a: Array, b: Array, axes: tuple[int, int] = (1, 0)) -> Array:
-    """The product of two matrices over `axes`, accumulated in float32 at least."""
-    dimensions = (((axes[0],), (axes[1],)), ((), ()))
+    """The product of two matrices, or two stacks of them, over `axes`, accumulated in float32 at least."""
+    stack = tuple(range(a.ndim - 2))
+    dimensions = (((axes[0],), (axes[1],)), (stack, stack))
     # Beside oneDNN, XLA would meet a request for a float32 result by widening the operands.
     result = a.dtype if onednn.enabled.value else jnp.promote_types(a.dtype, jnp.float32)
     return lax.dot_general(a, b, dimensions, precision(a), result)

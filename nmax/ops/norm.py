@@ -1,15 +1,16 @@
-"""Batch normalisation with its activation, in two passes over the map each way.
+"""Batch normalisation with its activation, in two passes over the map each way, and LayerNorm.
 
 The arithmetic is in float32 at least. Each pass reads and writes maps in the operands' type.
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from nmax.ops.lowering import Mode, apart, widen
 
@@ -37,6 +38,15 @@ def scale_and_activate(
         return mode.operand(act(_scaled(x, gain, offset, residual)))
     pure, learned = jax.closure_convert(act, widen(x))
     return _by_rule(pure, mode, widen(x), gain, offset, residual, learned)
+
+
+@partial(jax.jit, static_argnames=("epsilon", "mode"))
+def layer_norm(x: Array, scale: Array, bias: Array, epsilon: float, mode: Mode = Mode()) -> Array:
+    """Give the last axis a mean of 0 and a variance of 1, and then each channel its scale and bias."""
+    centred = widen(x) - widen(x).mean(-1, keepdims=True)
+    return mode.operand(
+        _scaled(centred * lax.rsqrt((centred * centred).mean(-1, keepdims=True) + epsilon), scale, bias)
+    )
 
 
 def _sums(x: Array, mode: Mode) -> tuple[Array, Array]:

@@ -79,6 +79,11 @@ def _gather(window: Window, x: Array, order: int = 1) -> Array:
 
     Gathering across and then down copies longer runs of bytes, and fewer of them, than going tap by tap.
     """
+    if window.size == window.strides and min(window.size) > 3 and window.pads == ((0, 0), (0, 0)):
+        # A transformer's patches lie side by side, so one transposition gathers them.
+        (rows, columns), (height, width) = window.outputs, window.size
+        tiles = x[:, : rows * height, : columns * width].reshape(-1, height, columns, width, x.shape[-1])
+        return tiles.swapaxes(1, 2).reshape(-1, window.area * x.shape[-1])
     if min(window.size) > 1:
         across = Window(Axis.still(x.shape[1]), window.columns)
         x = lax.optimization_barrier(jnp.concatenate(across.taps(x)[::order], axis=-1))

@@ -15,6 +15,8 @@ from nmax.models.network import Network
 from tests.helpers import random_variables
 
 NONLINEAR = {"max", "min", "exp", "logistic", "tanh", "erf", "erfc", "expm1", "log1p", "select_n", "abs", "clamp"}
+GATES = {"dinov2-s": {"exp"}, "dinov2-b": {"exp"}, "efficientnet-b0": {"logistic"}, "mobilenet-v3": {"max", "min"}}
+"""Attention's softmax and the gates of squeeze-and-excitation, which are no activations."""
 
 
 def measured(name, classes, size, channels=3, **options):
@@ -130,15 +132,15 @@ def test_speednets_size():
 
 @pytest.mark.parametrize("name", models.MODELS)
 def test_every_model(name):
-    size = models.MODELS[name].min_size
-    model = models.create(name, 7, jnp.arctan)
+    size, short = models.MODELS[name].min_size, {"depth": 2} if name.startswith("dinov2") else {}
+    model = models.create(name, 7, jnp.arctan, **short)
     images, variables = np.random.default_rng(0).random((8, size, size, 3), np.float32), random_variables(model, size)
 
     # The activation is the only nonlinear function between the layers, apart from pooling.
-    program = jax.make_jaxpr(models.create(name, 7, jnp.arctan, lowering="plain").apply)(variables, images)
+    program = jax.make_jaxpr(models.create(name, 7, jnp.arctan, lowering="plain", **short).apply)(variables, images)
     primitives = {equation.primitive.name for equation in cost.equations(program.jaxpr)}
     assert "atan" in primitives
-    assert not primitives & NONLINEAR
+    assert primitives & NONLINEAR == GATES.get(name, set())
     assert program.out_avals[0].shape == (8, 7)
 
     def loss(params, rest, images):

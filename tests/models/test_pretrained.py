@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 
 import nmax
 from nmax import UserError, models
-from nmax.models import cost, places, pretrained, timm_names
+from nmax.models import cost, pretrained, timm_names
 from tests.helpers import command
 
 
@@ -61,11 +61,9 @@ def test_ported_weights_give_the_same_logits(tensors):
 
 @pytest.mark.parametrize("name", pretrained.SOURCES)
 def test_every_layer_has_its_own_name_in_timm(name):
-    layers = places.layers(models.create(name, 2, lowering="plain"), 96)
-    modules = [
-        "/".join(path).removeprefix("backbone/") for layer in layers for path in (layer.weights, layer.norm) if path
-    ]
-    assert len({timm_names.translate(pretrained.SOURCES[name].names, place) for place in modules}) == len(modules)
+    shapes = traverse_util.flatten_dict(cost.shapes(models.create(name, 2, lowering="plain"), 112))
+    keys = [timm_names.key(pretrained.SOURCES[name].names, path[1:]) for path in shapes if "tokens" not in path]
+    assert len(set(keys)) == len(keys)
 
 
 def test_another_models_weights_are_refused(tensors):

@@ -166,3 +166,31 @@ def test_the_plain_lowering_has_forward_derivatives():
     x, kernel, mode = normal(1, 4, 4, 2), normal(3, 3, 2, 2), ops.Mode(lowering="plain")
     value, slope = jax.jvp(lambda x: ops.conv(x, kernel, mode=mode), (x,), (x,))
     np.testing.assert_allclose(slope, value, rtol=1e-5)
+
+
+@pytest.mark.parametrize("side", [8, 11])
+def test_a_convolution_whose_patches_lie_side_by_side(side):
+    check_conv((2, side, 12, 3), (4, 4), 5, 4, "VALID")
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_attention_against_jaxs(dtype):
+    def theirs(*inputs):
+        return jax.nn.dot_product_attention(*(x.reshape(2, -1, 3, 8) for x in inputs)).reshape(2, -1, 24)
+
+    ours = functools.partial(ops.attention, heads=3, mode=ops.Mode(dtype))
+    assert_alike(ours, theirs, normal(2, 4, 24), *normal(2, 2, 5, 24), dtype=dtype, tuned=True)
+
+
+def test_attention_bears_scores_that_would_overflow():
+    x = 100 * normal(1, 4, 8)
+    assert np.isfinite(ops.attention(x, x, x, 1)).all()
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_layer_norm_against_flaxs(dtype):
+    def theirs(x, scale, bias):
+        return nn.LayerNorm(1e-2, use_fast_variance=False).apply({"params": {"scale": scale, "bias": bias}}, x)
+
+    ours = functools.partial(ops.layer_norm, epsilon=1e-2, mode=ops.Mode(dtype))
+    assert_alike(ours, theirs, 100 + normal(2, 5, 24), *normal(2, 24), dtype=dtype)

@@ -1,4 +1,4 @@
-"""Compares the logits of ported weights with timm's own, in float32, on real photos.
+"""Compares the features and logits of ported weights with timm's own, in float32, on real photos.
 
     python tools/checks/pretrained.py PHOTOS --peer-python /path/to/python/with/timm
 
@@ -6,18 +6,19 @@ A model whose weights the hub does not give is checked with timm's randomly init
 """
 
 import argparse
+import functools
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import jax
 import numpy as np
 
 from nmax import UserError, models
 from nmax.data.images.framing import Framing
 from nmax.data.unlabelled import read
 from nmax.models import cost, pretrained
+from nmax.system import devices
 
 TOLERANCE = 1e-3
 IN_TIMM = """
@@ -25,8 +26,9 @@ import sys, numpy, timm, torch
 from safetensors.torch import save_file
 name, folder, trained = sys.argv[1:]
 torch.manual_seed(0)
-model = timm.create_model(name, pretrained=bool(trained))
 images = torch.from_numpy(numpy.load(folder + "/images.npy")).permute(0, 3, 1, 2)
+sized = {"img_size": images.shape[-1]} if name.startswith("vit") else {}
+model = timm.create_model(name, pretrained=bool(trained), **sized)
 with torch.no_grad():
     for layer in [] if trained else model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):  # Fresh ones are zero or neutral, and would hide a mistake.
@@ -35,14 +37,17 @@ with torch.no_grad():
     if not trained:
         model.train()(images)
         save_file(model.state_dict(), folder + "/weights.safetensors")
-    numpy.save(folder + "/logits.npy", model.eval()(images).numpy())
+    maps = model.eval().forward_features(images)
+    results = {"features": model.forward_head(maps, pre_logits=True).flatten(1)}
+    results |= {"logits": model.forward_head(maps)} if model.num_classes else {}
+    numpy.savez(folder + "/results.npz", **{name: value.numpy() for name, value in results.items()})
 config = model.pretrained_cfg
 print((config["crop_pct"], config["interpolation"], tuple(config["mean"]), tuple(config["std"])))
 """
 
 
-def check(name: str, photos: list[Path], python: str, folder: Path) -> float:
-    source, size = pretrained.SOURCES[name], models.MODELS[name].size
+def check(name: str, size: int, photos: list[Path], python: str, folder: Path) -> float:
+    source = pretrained.SOURCES[name]
     pixels = np.stack([image for _, image in read(photos, Framing(size, "crop", source.kernel), False)])
     np.save(folder / "images.npy", images := ((pixels / 255 - source.mean) / source.std).astype(np.float32))
     try:
@@ -54,25 +59,35 @@ def check(name: str, photos: list[Path], python: str, folder: Path) -> float:
     if stated.strip() != str((source.crop, source.kernel, source.mean, source.std)):
         sys.exit(f"{name}: timm's preprocessing is {stated}")
 
-    model, expected = models.create(name, 1000), np.load(folder / "logits.npy")
+    model, expected = models.create(name, 1000), np.load(folder / "results.npz")
     weights = tensors or pretrained.read(name, str(folder / "weights.safetensors"))
-    logits = jax.jit(model.apply)(pretrained.port(name, weights, cost.shapes(model, size), head=True), images)
-    error = float(np.abs(logits - expected).max())
-    print(
-        f"{name:14}{'hub' if tensors else 'random':8}off by {error:.1e}; logits span {np.ptp(expected):.1f}", flush=True
-    )
-    return error
+    variables = pretrained.port(name, weights, cost.shapes(model, size), head="logits" in expected)
+    errors = {}
+    for kind, values in expected.items():
+        forward = functools.partial(model.apply, method="features" if kind == "features" else None)
+        known = variables if kind == "logits" else variables | {"params": {"backbone": variables["params"]["backbone"]}}
+        errors[kind] = float(np.abs(devices.jit(forward, devices.mesh())(known, images) - values).max())
+    found = (f"{kind} off by {error:.1e} in a span of {np.ptp(expected[kind]):.1f}" for kind, error in errors.items())
+    print(f"{name:17}{'hub' if tensors else 'random':8}{'; '.join(found)}", flush=True)
+    return max(errors.values())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photos", type=Path, help="a folder of JPEG files")
     parser.add_argument("--peer-python", default=sys.executable)
+    parser.add_argument(
+        "--models", nargs="+", default=list(pretrained.SOURCES), choices=pretrained.SOURCES, metavar="NAME"
+    )
+    parser.add_argument("--size", type=int, help="the input's side, instead of each model's usual one")
     options = parser.parse_args()
     photos = sorted(options.photos.rglob("*.jpg"))
     with tempfile.TemporaryDirectory() as folder:
         chosen = photos[:: max(1, len(photos) // 4)][:4]
-        errors = [check(name, chosen, options.peer_python, Path(folder)) for name in pretrained.SOURCES]
+        errors = [
+            check(name, options.size or models.MODELS[name].size, chosen, options.peer_python, Path(folder))
+            for name in options.models
+        ]
     sys.exit(0 if max(errors) <= TOLERANCE else f"A model is off by more than {TOLERANCE}.")
 
 
