@@ -43,8 +43,7 @@ def findings(data: Dataset) -> list[Finding]:
     duplicates = sharing(found_copies.duplicates.tolist())
     conflicting = [rows for rows in duplicates if len(set(data.labels[rows])) > 1]
     harmless = [rows for rows in duplicates if len({(data.labels[row], split_of[row]) for row in rows}) == 1]
-    # Near images within a series are kept together in case they are copies, but are no proof of a leak.
-    leaking = spanning(sharing(np.where(found_copies.in_series, found_copies.duplicates, found_copies.groups).tolist()))
+    leaking = spanning(sharing(found_copies.likely.tolist()))
     shared = [
         f"{listing.items[rows[0]].group}: "
         + ", ".join(f"{n:,} in {s}" for s, n in Counter(map(split_of.get, rows)).items())

@@ -44,7 +44,7 @@ class Dataset:
 
     @property
     def problems(self) -> list[str]:
-        return self.listing.problems + [f"{self.path(row)}: {why}" for row, why in self.decoded.errors.items()]
+        return self.listing.problems + _faults(self.listing, self.decoded)
 
     def fingerprint(self) -> str:
         """Stands for the images, their labels and their splits, wherever the files lie and whatever they are called."""
@@ -81,7 +81,12 @@ def decoded(listing: Listing, framing: Framing, limit: int | None) -> tuple[List
     if limit and listing.arrays is None:
         listing = _thinned(listing, limit)
     require(listing.items, f"No labelled image was found.{listed(listing.problems, 20)}")
-    return listing, cache.load(listing, framing)
+    images = cache.load(listing, framing)
+    require(
+        len(images.errors) < len(listing.items),
+        "None of the images can be used:" + listed(_faults(listing, images), 20),
+    )
+    return listing, images
 
 
 def assembled(
@@ -103,6 +108,10 @@ def limited(data: Dataset, limit: int | None) -> Dataset:
     return replace(
         data, splits={s: splits.stratified(rows, data.labels, rank, limit) for s, rows in data.splits.items()}
     )
+
+
+def _faults(listing: Listing, images: cache.Decoded) -> list[str]:
+    return [f"{os.path.join(listing.shown, listing.items[row].path)}: {why}" for row, why in images.errors.items()]
 
 
 def _together(listing: Listing, images: cache.Decoded) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Stratified, seeded splits that keep each group together: an image's copies, or a patient's images."""
 
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
@@ -86,20 +87,21 @@ class _Draw:
         self.left, self.due, self.taken = left.tolist(), due.tolist(), taken.tolist()
 
     def fill(self, groups: list[list[int]]) -> None:
-        """Take each group that brings the classes nearer to their quotas."""
-        for rows in groups:
-            counts = Counter(self.labels[rows].tolist())
-            room = {c: self.due[c] - self.taken[c] for c in counts}
-            gain = sum(abs(room[c]) - abs(room[c] - n) for c, n in counts.items())
-            if gain > 0 or (gain == 0 and min(room.values()) > 0):
-                self._take(rows, counts)
+        """Take each group that fits its classes' quotas, and then each that at least brings them nearer."""
+        for overshoot in (False, True):
+            for rows in groups if any(map(operator.gt, self.due, self.taken)) else ():
+                counts = Counter(self.labels[rows].tolist())
+                rooms = [(self.due[c] - self.taken[c], n) for c, n in counts.items()]
+                nearer = overshoot and sum(abs(room) - abs(room - n) for room, n in rooms) > 0
+                if nearer or all(n <= room for room, n in rooms):
+                    self._take(rows, counts)
 
     def cover(self, groups: list[list[int]]) -> None:
         """Give each class that has no image yet its smallest group, unless that would swamp the split."""
         size, most = sum(self.taken), SWAMPED * sum(self.due)
         for rows in sorted(groups, key=len) if self.lacking() else ():
             counts = Counter(self.labels[rows].tolist())
-            needed = any(self.due[c] and not self.taken[c] for c in counts) and self.part[rows[0]] != self.split
+            needed = any(self.due[c] and not self.taken[c] for c in counts)
             if needed and (not size or size + len(rows) <= most) and self._take(rows, counts):
                 size += len(rows)
 
@@ -107,7 +109,7 @@ class _Draw:
         return sum(due > 0 and not taken for due, taken in zip(self.due, self.taken, strict=True))
 
     def _take(self, rows: list[int], counts: Counter[int]) -> bool:
-        if any(self.left[c] <= n for c, n in counts.items()):
+        if self.part[rows[0]] == self.split or any(self.left[c] <= n for c, n in counts.items()):
             return False
         self.part[rows] = self.split
         for c, n in counts.items():

@@ -11,15 +11,15 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from nmax.data.images import copies, decode, neighbours, tones
+from nmax.data.images import copies, decode, formats, neighbours, tones
 from nmax.data.images import signatures as signing
-from nmax.data.images.formats import UnreadableError
 from nmax.data.images.framing import Framing
 from nmax.data.listing import Listing
 from nmax.system import cache, console, storage
@@ -160,8 +160,6 @@ def _from_files(listing: Listing, framing: Framing) -> tuple[Pixels, Index]:
 
 def _decoders() -> object:
     """What was unreadable may become readable when these change."""
-    from importlib.util import find_spec
-
     return Image.__version__, find_spec("pillow_heif") is not None
 
 
@@ -190,14 +188,12 @@ def _read(path: str, framing: Framing) -> _Image | str:
         content = decode.read_bytes(path)
         samples, size = decode.decode(content, framing)
         digest, pixels = content_digest(content), framing.apply(framing.shown(samples))
-        jpeg = content.startswith(decode.JPEG)
-        factor = decode.reduction(signing.FRAMING, *size) if jpeg else 1
+        jpeg = content.startswith(formats.JPEG)
+        factor = decode.reduction(None, *size) if jpeg else 1
         if factor != decode.reduction(framing, *size) if jpeg else framing.windows is None:
-            samples = decode.decode(content, signing.FRAMING).samples  # Else the splits would depend on the size.
+            samples = decode.decode(content).samples  # Else the splits would depend on the size.
         picture = tones.shown_alone(samples)
-    except UnreadableError as error:
-        return str(error)
-    except ValueError as error:  # A mode that Pillow reads, but cannot convert.
+    except (formats.UnreadableError, ValueError) as error:  # Pillow reads some modes that it cannot convert.
         return str(error)
     whole = samples if isinstance(samples, np.ndarray) else picture
     exact = digest if factor > 1 else content_digest(whole.tobytes())

@@ -26,6 +26,8 @@ class Copies(NamedTuple):
 
     groups: np.ndarray
     """Shared by what may be copies, and so stays in one split."""
+    likely: np.ndarray
+    """Shared by what probably are copies, such as frames and crops."""
     duplicates: np.ndarray
     """Shared by what is surely one picture."""
     in_series: np.ndarray
@@ -37,31 +39,42 @@ def find(signatures: np.ndarray, links: neighbours.Links, labels: np.ndarray) ->
     """Judge `links` in the light of the classes, which `labels` number."""
     same = first_alike(signing.digests(signatures))
     count, distinct = len(same), same == np.arange(len(same))
-    agree = labels[links.first] == labels[links.second]
-    # An arrow and its mirror image under another label are two pictures.
-    first, second, distance, _ = (column[agree | ~links.turned] for column in links)
-    chains = [components(count, first[distance <= step], second[distance <= step])[same] for step in STEPS]
-    sizes = [np.bincount(chain[distinct], minlength=count)[chain] for chain in chains]
+    first, second, distance, turned = links
+    class_sizes = np.bincount(labels)[labels]
+
+    def chained(pairs: np.ndarray) -> np.ndarray:
+        return components(count, first[pairs], second[pairs])[same]
+
+    def size(chain: np.ndarray) -> np.ndarray:
+        return np.bincount(chain[distinct], minlength=count)[chain]
+
+    def spread(members: np.ndarray) -> np.ndarray:
+        """What holds for most of a class is taken to hold for its outliers too."""
+        return np.asarray(members | (2 * np.bincount(labels, members)[labels] > class_sizes))
+
+    chains = [chained(distance <= step) for step in STEPS]
     series = [_is_series(chain, labels, distinct) for chain in chains]
-    in_series = np.any(series, axis=0)
-    # Within a series, a large group would cost its split's proportions and be no more likely a video.
-    most = np.where(in_series, np.maximum(0.15 * np.bincount(labels, distinct)[labels], 2), np.inf)
+    # The widest step also chains plain scenes, such as seas and skies. They call for care only at the larger distances.
+    in_series, crowded = spread(np.any(series[:-1], axis=0)), spread(np.any(series, axis=0))
 
-    groups, duplicates, reach = same.copy(), same.copy(), np.zeros(count)
-    for i, step in enumerate(STEPS[:-2]):
-        apart = ~series[i + 2] & (sizes[i + 2] <= 2 * sizes[i] + 2) & (sizes[i] <= most[chains[i]])
-        groups[apart], reach[apart] = chains[i][apart], step
-        if step <= CLOSE:
-            duplicates[apart & ~in_series] = chains[i][apart & ~in_series]
+    groups = same.copy()
+    for chain, wider, wide_series in zip(chains, chains[2:], series[2:], strict=False):
+        apart = ~wide_series & (size(wider) <= 2 * size(chain) + 2)
+        # Within a series, a large group is more likely a part of it than a video, and would upset the proportions.
+        small = size(chain) <= np.maximum(0.15 * class_sizes, 2)
+        taken = np.bincount(chain, in_series & ~(apart & small), count)[chain] == 0
+        groups[taken] = chain[taken]
+    # An arrow and its mirror image under another label are two pictures.
+    sure = (distance <= CLOSE) & ~(in_series[first] | in_series[second]) & (~turned | (labels[first] == labels[second]))
+    duplicates = chained(sure)
 
-    # A new image of a series comes as near as its members come to each other. A copy comes much nearer.
+    # A new image comes as near as those of its class come to each other, and a copy much nearer.
     nearest = np.full(count, STEPS[-1])
     np.minimum.at(nearest, np.concatenate([first, second]), np.tile(distance, 2))
-    rows = np.flatnonzero(in_series)
-    rows = rows[np.lexsort((nearest[same[rows]], labels[rows]))]
-    _, starts, counts = np.unique(labels[rows], return_index=True, return_counts=True)
-    reach[rows] = nearest[same[rows[starts + counts // 10]]].repeat(counts) / 2
-    return Copies(groups, duplicates, in_series, np.rint(reach / UNIT).clip(0, 255).astype(np.uint8))
+    reach = _lower_decile(nearest[same], 2 * labels + in_series) / 2
+    reach = np.where(in_series, reach, np.where((size(groups) > FEW) & ~crowded, LOOSE, reach.clip(LOOSE / 2)))
+    likely = np.where(np.bincount(groups, crowded, count)[groups] > 0, duplicates, groups)
+    return Copies(groups, likely, duplicates, in_series, np.rint(reach / UNIT).astype(np.uint8))
 
 
 def seen(
@@ -93,6 +106,12 @@ def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
     graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
     return first_alike(csgraph.connected_components(graph, directed=False)[1])
+
+
+def _lower_decile(values: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """For each row, of the values that share its key."""
+    _, inverse, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    return np.asarray(values[np.lexsort((values, keys))][counts.cumsum() - counts + counts // 10][inverse])
 
 
 def _is_series(chain: np.ndarray, labels: np.ndarray, distinct: np.ndarray) -> np.ndarray:

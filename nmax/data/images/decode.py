@@ -1,9 +1,11 @@
 """From a file of any format, mode and orientation to its upright samples."""
 
+import contextlib
 import io
 import math
 import os
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -22,6 +24,8 @@ MAX_PIXELS = 250_000_000
 MAX_BYTES = 2 << 30
 DRAFT_MARGIN = 3
 """JPEG's cheap shrinking stops at this multiple of the stored size, which keeps it close to the true filter."""
+SMALL = 6 * 96
+"""A JPEG with a shorter side is decoded whole for its signature, as it is for most runs, which saves a second pass."""
 
 PHOTO_SUFFIXES = formats.RAW_SUFFIXES.union(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif", ".avif"},
@@ -36,7 +40,6 @@ UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-JPEG = b"\xff\xd8\xff"
 PAST_PILLOWS_LIMIT = (Image.DecompressionBombError, Image.DecompressionBombWarning)
 
 
@@ -82,8 +85,8 @@ def read_bytes(path: str | Path) -> bytes:
         raise UnreadableError(error.strerror) from error
 
 
-def decode(content: bytes, framing: Framing) -> Picture:
-    """A file's picture. A large JPEG is shrunk towards `framing` as it is decoded."""
+def decode(content: bytes, framing: Framing | None = None) -> Picture:
+    """A file's picture. A large JPEG is shrunk towards `framing` as it is decoded, or else for its signature."""
     try:
         return _decode(content, framing)
     except UnreadableError:
@@ -94,8 +97,10 @@ def decode(content: bytes, framing: Framing) -> Picture:
         raise UnreadableError(first_line(error)) from error
 
 
-def reduction(framing: Framing, width: int, height: int) -> int:
+def reduction(framing: Framing | None, width: int, height: int) -> int:
     """The factor by which a JPEG's decoder shrinks it."""
+    if framing is None:
+        return 1 if min(width, height) < SMALL else 8
     scale = DRAFT_MARGIN / framing.shrinkage(height, width)
     most = min(length // math.ceil(length * scale) for length in (width, height))
     return next((factor for factor in (8, 4, 2) if factor <= most), 1)
@@ -105,34 +110,37 @@ def from_pillow(image: Image.Image, framing: Framing) -> Samples:
     """The upright samples of a Pillow image, which is left as it is."""
     name = getattr(image, "filename", "")
     if framing.windows and image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA") and os.path.isfile(name):
-        content = read_bytes(name)  # Pillow keeps only the upper half of 16-bit colours. The file has both.
-        if formats.opened(io.BytesIO(content)).tobytes() == image.tobytes():
-            return decode(content, framing).samples
-    return _samples(image, framing)
+        # Pillow keeps only the upper half of 16-bit colours. The file has both, if the image was not edited since.
+        with contextlib.suppress(*PAST_PILLOWS_LIMIT), open(name, "rb") as file:
+            original = formats.opened(file)
+            if is_halved(original) and original.tobytes() == image.tobytes():
+                return decode(read_bytes(name), framing).samples
+    return _samples(image, framing.windows is not None)
 
 
-def _decode(content: bytes, framing: Framing) -> Picture:
+def _decode(content: bytes, framing: Framing | None) -> Picture:
     try:
         return _loaded(content, framing)
-    except (UnreadableError, SyntaxError, ValueError, OSError):
-        if not content.startswith(formats.PNG):
+    except (UnreadableError, SyntaxError, ValueError, OSError, UserWarning):
+        if not content.startswith((formats.PNG, formats.JPEG)):
             raise
         return _loaded(formats.without_metadata(content), framing)
 
 
-def _loaded(content: bytes, framing: Framing) -> Picture:
+def _loaded(content: bytes, framing: Framing | None) -> Picture:
     image = formats.opened(io.BytesIO(content))
     width, height = image.size
     if width * height > MAX_PIXELS:
         raise UnusableError(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels")
     factor = reduction(framing, width, height)
     image.draft(None, (width // factor, height // factor))
-    halved = framing.windows is not None and is_halved(image)
-    samples = _samples(image, framing)
+    faithful = framing is None or framing.windows is not None
+    halved = faithful and is_halved(image)
+    samples = _samples(image, faithful)
     if halved:
         lower = formats.opened(io.BytesIO(content))
         lower.tile = [tile._replace(args=_other_half(tile.args)) for tile in lower.tile]
-        samples = np.asarray(samples).astype(np.uint16) << 8 | np.asarray(_samples(lower, framing))
+        samples = np.asarray(samples).astype(np.uint16) << 8 | np.asarray(_samples(lower, faithful))
     columns, rows = samples.size if isinstance(samples, Image.Image) else samples.shape[1::-1]
     return Picture(samples, (width, height) if (width > height) == (columns > rows) else (height, width))
 
@@ -143,7 +151,7 @@ def is_deep(image: Image.Image) -> bool:
 
 def is_halved(image: ImageFile.ImageFile) -> bool:
     """Whether this file, not yet loaded, has 16-bit colours, of which Pillow keeps the upper bytes."""
-    return any(str(_raw_mode(tile.args)).startswith(("RGB;16", "RGBA;16")) for tile in image.tile[:1])
+    return any(re.fullmatch("(R|RGB|RGBA);16[BLN]", str(_raw_mode(tile.args))) for tile in image.tile[:1])
 
 
 def _raw_mode(arguments: object) -> object:
@@ -158,7 +166,7 @@ def _other_half(arguments: object) -> str | tuple[object, ...]:
     return (swapped, *arguments[1:]) if isinstance(arguments, tuple) else swapped
 
 
-def _samples(image: Image.Image, framing: Framing) -> Samples:
+def _samples(image: Image.Image, faithful: bool) -> Samples:
     image.load()
     try:
         turn = UPRIGHT.get(image.getexif().get(Tag.Orientation, 1))
@@ -171,12 +179,12 @@ def _samples(image: Image.Image, framing: Framing) -> Samples:
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PPM", "PNG")):
         values = values.astype(np.uint16)
     # Pillow turns these round only at 8 bits.
-    if framing.windows is not None and getattr(image, "tag_v2", {}).get(Tag.PhotometricInterpretation) == 0:
+    if faithful and getattr(image, "tag_v2", {}).get(Tag.PhotometricInterpretation) == 0:
         values = (1 if image.mode == "F" else 65535) - values
     return values
 
 
-def _in_a_child(content: bytes, framing: Framing) -> Picture:
+def _in_a_child(content: bytes, framing: Framing | None) -> Picture:
     """Some of Pillow's readers check its limit themselves. A process of our own may lift it."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command, question = [sys.executable, "-P", "-m", __name__], pickle.dumps((content, framing))

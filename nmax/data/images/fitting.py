@@ -31,9 +31,9 @@ def fitted(listing: Listing, side: int, fit: str = "crop", kernel: str = "biline
     paths = cache.paths(listing)
 
     def measured(row: int) -> tuple[str, _Deep | None, float | None]:
-        samples = _special(paths[row], plain) if listing.arrays is None else cache.samples_of(listing.arrays[row])
+        samples = _special(paths[row]) if listing.arrays is None else cache.samples_of(listing.arrays[row])
         if not isinstance(samples, np.ndarray):
-            return "", None, samples and tones.ink(samples)
+            return "", None, None if samples is None else tones.ink(samples)
         deep = _Deep(tones.level(samples), *tones.extent(samples), listing.items[row].label)
         return tones.kind(samples), deep, tones.ink(samples)
 
@@ -75,7 +75,7 @@ def _middle(path: str, size: int) -> int:
         return 0
 
 
-def _special(path: str, framing: Framing) -> tones.Samples | None:
+def _special(path: str) -> tones.Samples | None:
     """A file's samples, unless its header shows an ordinary photo."""
     try:
         if not decode.header_size(path):
@@ -84,7 +84,7 @@ def _special(path: str, framing: Framing) -> tones.Samples | None:
             image = formats.opened(file)
             if not (decode.is_deep(image) or decode.is_halved(image) or image.has_transparency_data):
                 return None
-        return decode.decode(decode.read_bytes(path), framing).samples
+        return decode.decode(decode.read_bytes(path)).samples
     except (formats.UnreadableError, *decode.PAST_PILLOWS_LIMIT):  # The decoding of every image reports faults.
         return None
 

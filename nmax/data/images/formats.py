@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import io
 import os
 import struct
 from collections.abc import Callable, Iterator, Mapping
@@ -17,7 +18,12 @@ RAW_SUFFIXES = frozenset(
     {".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".orf", ".raf", ".rw2", ".pef", ".srw", ".3fr"}
 )
 RAW = "a camera RAW file, of which only a preview could be read. Export it as JPEG or TIFF"
+GREYS, CMYK = (0, 1), 5
+"""Values of a TIFF's photometric interpretation."""
 HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+JPEG = b"\xff\xd8\xff"
+JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+JPEG_NOTES = frozenset(range(0xE1, 0xEE))
 PNG = b"\x89PNG\r\n\x1a\n"
 PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 
@@ -36,6 +42,12 @@ def opened(file: IO[bytes]) -> ImageFile.ImageFile:
     tags = _tiff_tags(file, start) if start.startswith(tuple(TiffImagePlugin.PREFIXES)) else {}
     if tags:
         _require_usable(tags, start)
+        _require_within_pillows_limit(tags.get(Tag.ImageWidth, 0), tags.get(Tag.ImageLength, 0))
+    elif start.startswith(JPEG):
+        for marker, at, _ in _segments(file):
+            if marker in JPEG_FRAMES:
+                file.seek(at + 5)
+                _require_within_pillows_limit(int.from_bytes(file.read(2)), int.from_bytes(file.read(2)))
     for reader in _readers(start):
         with contextlib.suppress(SyntaxError, IndexError, TypeError, struct.error):  # How a reader declines a file.
             file.seek(0)
@@ -50,7 +62,12 @@ def opened(file: IO[bytes]) -> ImageFile.ImageFile:
 
 
 def without_metadata(content: bytes) -> bytes:
-    """A PNG file with only the chunks that its pixels need. Pillow refuses a file for a huge or damaged note."""
+    """A JPEG or PNG file with only what its pixels need. Pillow refuses a file for one huge or damaged note."""
+    if content.startswith(JPEG):
+        for marker, at, end in reversed(list(_segments(io.BytesIO(content)))):
+            if marker in JPEG_NOTES:
+                content = content[:at] + content[end:]
+        return content
     parts, at = [PNG], len(PNG)
     while at < len(content):
         end = at + 12 + int.from_bytes(content[at : at + 4])
@@ -104,9 +121,23 @@ def _require_usable(tags: Mapping[int, Any], start: bytes) -> None:
     bands, extra = tags.get(Tag.SamplesPerPixel, 1), tags.get(Tag.ExtraSamples, ())
     # Alpha is marked 1 or 2 (999 by Corel Draw), or is the unmarked fourth band of RGB.
     alpha = any(extra) or (bands == 4 and not extra)
-    inks = tags.get(Tag.PhotometricInterpretation) == 5 and bands == 4
-    if bands - alpha not in (1, 3) and not inks:
+    colours = tags.get(Tag.PhotometricInterpretation)
+    if bands - alpha not in (1, 3) and (colours, bands) != (CMYK, 4):
         raise UnusableError(f"has {bands} bands, and nmax needs 1 or 3. Save the bands that matter as grey or RGB")
-    # Pillow's TIFF reader checks the limit itself, and would only warn up to twice that.
-    if tags.get(Tag.ImageWidth, 0) * tags.get(Tag.ImageLength, 0) > (Image.MAX_IMAGE_PIXELS or float("inf")):
+    if bands - alpha == 3 and colours in GREYS:
+        raise UnusableError("has 3 bands that are not marked as colours. Save it as RGB (in GDAL, PHOTOMETRIC=RGB)")
+
+
+def _require_within_pillows_limit(width: int, height: int) -> None:
+    """Pillow's JPEG and TIFF readers check the limit themselves, and up to twice that they would print a warning."""
+    if Image.MAX_IMAGE_PIXELS and width * height > Image.MAX_IMAGE_PIXELS:
         raise Image.DecompressionBombError
+
+
+def _segments(file: IO[bytes]) -> Iterator[tuple[int, int, int]]:
+    """The marker, start and end of each part of a JPEG's header."""
+    at = file.seek(2)
+    while len(head := file.read(4)) == 4 and head[0] == 0xFF and head[1] != 0xDA:
+        end = at + 2 + int.from_bytes(head[2:])
+        yield head[1], at, end
+        at = file.seek(end)

@@ -1,23 +1,23 @@
 """A few bytes that stand for a picture, and the distance between two of them."""
 
 import functools
+from typing import Any
 
 import numpy as np
 from PIL import Image
-
-from nmax.data.images.framing import Framing
 
 SIDE, TINT_SIDE = 12, 4
 GREYS, VALUES = SIDE**2, SIDE**2 + 2 * TINT_SIDE**2
 DIGEST, REACH, WIDTH = slice(VALUES, VALUES + 8), VALUES + 8, VALUES + 9
 """A row has a grey thumbnail, two smaller ones of colour, the pixels' digest, and how far the image's copies reach."""
-FRAMING = Framing(16, "stretch", windows=())
-"""Files are decoded with this for their signature, whatever the run's own framing."""
 
 LEAST_CONTRAST = 2
-TINT_WEIGHT = 1.5
+EDGE_WEIGHT = 0.5
+"""A shift or a crop brings in new content at the edges, so they count for less."""
 # What it adds to a distance when the contrast grows e-fold, black becomes white, or the view moves a thumbnail's pixel.
-GAIN_COST, BRIGHTNESS_COST, MOVE_COST = 0.12, 0.25, 0.08
+GAIN_COST, BRIGHTNESS_COST, MOVE_COST = 0.12, 0.25, 0.06
+MOVE_CREDIT = 10
+"""A moved copy is never aligned exactly, so the more that moving explains, the more may remain."""
 CHUNK = 2048
 
 
@@ -29,7 +29,12 @@ def signed(thumbnails: np.ndarray, digests: np.ndarray) -> np.ndarray:
     """The signatures of RGB thumbnails, given the digests of the full pixels."""
     count, block = len(thumbnails), SIDE // TINT_SIDE
     planes = Image.fromarray(thumbnails.reshape(-1, SIDE, 3)).convert("YCbCr").split()
-    parts = [planes[0], planes[1].reduce(block), planes[2].reduce(block), digests.astype("<u8").view(np.uint8)]
+    parts: list[Any] = [
+        planes[0],
+        planes[1].reduce(block),
+        planes[2].reduce(block),
+        digests.astype("<u8").view(np.uint8),
+    ]
     return np.hstack([np.reshape(part, (count, -1)) for part in [*parts, np.zeros(count, np.uint8)]])
 
 
@@ -55,7 +60,7 @@ def normalised(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     values = signatures[:, :VALUES].astype(np.float32)
     mean = values[:, :GREYS].mean(1, keepdims=True)
     values[:, :GREYS] -= mean
-    values[:, GREYS:] = (values[:, GREYS:] - 128) * TINT_WEIGHT
+    values[:, GREYS:] -= 128
     contrast = np.maximum(np.linalg.norm(values[:, :GREYS], axis=1, keepdims=True), LEAST_CONTRAST * SIDE)
     return values / contrast, np.hstack([GAIN_COST * np.log(contrast), BRIGHTNESS_COST / 255 * mean])
 
@@ -73,19 +78,32 @@ def distances(signatures: np.ndarray, first: np.ndarray, second: np.ndarray, tur
         a, exposure_a = normalised(signatures[first[part]])
         b, exposure_b = normalised(signatures[second[part, None], turns()[turn[part]]])
         # A small shift, zoom or tilt changes a picture by a sum of these slopes. Least squares finds how much of each.
-        slopes = (((a + b)[:, :GREYS] / 2) @ _moves()).reshape(len(a), -1, GREYS)
-        pull = slopes @ (a - b)[:, :GREYS, None]
+        slopes = ((a + b) / 2 @ _moves()).reshape(len(a), -1, VALUES) * _weights()
+        difference = (a - b) * _weights()
+        pull = slopes @ difference[..., None]
         stiffness = slopes @ slopes.mT + MOVE_COST**2 * np.eye(slopes.shape[1], dtype=np.float32)
         explained = (pull * np.linalg.solve(stiffness, pull)).sum((1, 2))
-        squared = np.square(a - b).sum(1) - explained + np.square(exposure_a - exposure_b).sum(1)
-        result[part] = np.sqrt(squared.clip(0))
+        left = (np.square(difference).sum(1) - explained).clip(0) / (1 + MOVE_CREDIT * explained)
+        result[part] = np.sqrt(left + np.square(exposure_a - exposure_b).sum(1))
     return result
 
 
 @functools.cache
+def _weights() -> np.ndarray:
+    line = np.pad(np.ones(SIDE - 2), 1, constant_values=EDGE_WEIGHT)
+    return np.concatenate([np.kron(line, line) / np.mean(line**2), np.ones(VALUES - GREYS)]).astype(np.float32)
+
+
+@functools.cache
 def _moves() -> np.ndarray:
-    """The linear map from a grey thumbnail to its change under two shifts, two stretches and a tilt."""
-    down, across = np.gradient(np.eye(GREYS).reshape(GREYS, SIDE, SIDE), axis=(1, 2))
-    y, x = np.meshgrid(*[np.linspace(-1, 1, SIDE)] * 2, indexing="ij")
-    moves = np.stack([down, across, y * down, x * across, x * down - y * across], axis=1)
-    return moves.reshape(GREYS, -1).astype(np.float32)
+    """The linear map from a signature's values to their change under two shifts, two stretches and a tilt."""
+    moves = np.zeros((VALUES, 5, VALUES), np.float32)
+    for start, side in ((0, SIDE), (GREYS, TINT_SIDE), (GREYS + TINT_SIDE**2, TINT_SIDE)):
+        frequencies, centres = np.pi * np.arange(side)[:, None] / side, np.arange(side) + 0.5
+        # Exact for each cosine, where a difference of neighbours would understate the fine ones.
+        slope = np.linalg.solve(np.cos(frequencies * centres), -frequencies * np.sin(frequencies * centres))
+        down, across = np.kron(slope, np.eye(side)) * side / SIDE, np.kron(np.eye(side), slope) * side / SIDE
+        y, x = (grid.ravel() for grid in np.meshgrid(*[2 * centres / side - 1] * 2, indexing="ij"))
+        plane = slice(start, start + side**2)
+        moves[plane, :, plane] = np.stack([down, across, y * down, x * across, x * down - y * across], axis=1)
+    return moves.reshape(VALUES, -1)

@@ -21,7 +21,7 @@ def as_pixels(images: Any) -> np.ndarray:
     require(
         array.ndim == 4 and array.shape[-1] in (1, 3, 4) and array.size and array.dtype.kind in "buif",
         f"Images must be numbers of shape (count, height, width) or (count, height, width, 1, 3 or 4), "
-        f"not {array.dtype} of shape {array.shape}. Move the channels last.",
+        f"not {array.dtype} of shape {array.shape}. Move the channels last, and keep 1 or 3 bands.",
     )
     if array.dtype not in (np.uint8, np.uint16):
         white = {"b": 1, "f": 1}.get(array.dtype.kind, 255)

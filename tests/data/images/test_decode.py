@@ -1,24 +1,23 @@
 import io
+import struct
+import sys
+import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from nmax.data.images import decode
 from nmax.data.images.framing import Framing
 from nmax.export.deployed import frame
-from tests.helpers import picture
+from tests.data.images.fixtures import picture, saved, tiff
+from tests.helpers import python
 
 COLOUR = (200, 100, 50)
 
 
-def saved(image, format, **options):
-    image.save(content := io.BytesIO(), format, **options)
-    return content.getvalue()
-
-
 def decoded(image, format, **options):
-    return np.asarray(decode.decode(saved(image, format, **options))[0]).astype(int)
+    return np.asarray(Framing(16).shown(decode.decode(saved(image, format, **options), Framing(16)).samples), int)
 
 
 @pytest.mark.parametrize(
@@ -79,6 +78,72 @@ def test_photos_come_out_upright(format, orientation, turns):
 def test_unreadable_content_gives_its_cause(content, cause):
     with pytest.raises(decode.UnreadableError, match=cause):
         decode.decode(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        *((tiff(np.zeros((4, 4, n), np.uint16)), f"has {n} bands, and nmax needs 1 or 3") for n in (2, 4, 5, 13)),
+        (tiff(np.zeros((4, 4, 4), np.uint8), colours=2), "has 4 bands"),
+        (tiff(np.zeros((4, 4, 3), np.uint8)), "3 bands that are not marked as colours"),
+        (tiff(np.zeros((4, 4, 3), np.float32), colours=2), "32-bit floats"),
+        (saved(picture(0), "TIFF", tiffinfo={50706: b"\1\4\0\0"}), "camera RAW"),
+    ],
+    ids=range(8),
+)
+def test_a_sound_image_that_cannot_be_used_is_listed_and_refused_by_name(tmp_path, content, cause):
+    (tmp_path / "no-suffix").write_bytes(content)
+    assert decode.header_size(tmp_path / "no-suffix")
+    with pytest.raises(decode.UnreadableError, match=cause):
+        decode.decode(content)
+
+
+def test_a_raw_file_is_known_by_its_suffix_too(tmp_path):
+    picture(0).save(tmp_path / "a.NEF", "TIFF")
+    with pytest.raises(decode.UnreadableError, match="camera RAW"):
+        decode.read_bytes(tmp_path / "a.NEF")
+
+
+def test_heic_without_its_extra_names_the_extra(monkeypatch):
+    content = saved(picture(0), "HEIF")
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(decode.UnreadableError, match=r"nmax\[heic\]"):
+        decode.decode(content)
+
+
+def test_odd_metadata_costs_no_picture():
+    image, notes = picture(0, (64, 32)), PngImagePlugin.PngInfo()
+    notes.add_text("history", "a" * 3_000_000, zip=True)
+    entries = struct.pack("<HHHIIHHI4sI", 2, 274, 3, 1, 8, 283, 2, 4, b"300", 0)  # The resolution is text.
+    sideways = saved(image.rotate(-90, expand=True), "JPEG", exif=b"Exif\0\0II*\0\x08\0\0\0" + entries)
+    plain = saved(image, "PNG")
+    bad_sum = plain[:33] + struct.pack(">I4s3sI", 3, b"tEXt", b"a\0b", zlib.crc32(b"other")) + plain[33:]
+    cut_exif = saved(image, "JPEG", exif=b"Exif\0\0II*\0\x08\0\0\0\x09\0abc")
+    for content in (sideways, bad_sum, cut_exif, saved(image, "PNG", exif=b"junk"), saved(image, "PNG", pnginfo=notes)):
+        assert np.abs(np.asarray(decode.decode(content).samples, int) - image).mean() < 5
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
+def test_an_image_past_pillows_limit_is_read_without_a_warning(monkeypatch, recwarn, format):
+    content = saved(picture(0, (60, 50)), format)
+    expected = np.asarray(Image.open(io.BytesIO(content)))
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 2000)
+    assert (np.asarray(decode.decode(content).samples) == expected).all()
+    assert (Image.MAX_IMAGE_PIXELS, recwarn.list) == (2000, [])
+
+
+def test_decoding_changes_nothing_in_pillow(tmp_path):
+    (tmp_path / "a.heic").write_bytes(saved(picture(0), "HEIF"))
+    script = """
+import warnings, numpy
+from PIL import Image
+Image.init()
+state = lambda: (Image.MAX_IMAGE_PIXELS, list(Image.OPEN), list(Image.EXTENSION), list(warnings.filters))
+before = state()
+from nmax.data.images import decode, fitting
+print(decode.decode(decode.read_bytes("a.heic")).size, state() == before)
+"""
+    assert python("-c", script).strip() == "(24, 16) True"
 
 
 def test_the_three_fits():
