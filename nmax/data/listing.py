@@ -13,9 +13,9 @@ import numpy as np
 SPLITS = ("train", "val", "test")
 UNLABELLED = "unlabelled"
 SPLIT_NAMES = {
-    "train": "train|training",
-    "val": "val|valid|validate|validation|dev",
-    "test": "test|testing|eval|evaluation|holdout",
+    "train": "train|training|trainval",
+    "val": "val|valid|validate|validation|dev|publictest",
+    "test": "test|testing|eval|evaluation|holdout|privatetest",
     UNLABELLED: "pred|predict|prediction|predictions|singleprediction|unlabelled|unlabeled|test1",
 }
 
@@ -58,7 +58,7 @@ def split_named(name: str) -> str | None:
     """The split that a folder or cell such as `Training_set` or `seg_test` names."""
     letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
     for split, names in SPLIT_NAMES.items():
-        if re.fullmatch(f"(seg)?({names})(set|data|dataset|images|imgs|split)?", letters):
+        if re.fullmatch(f"(seg)?({names})(set|data|dataset|images|imgs|split|list)?", letters):
             return split
     return None
 

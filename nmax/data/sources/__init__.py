@@ -1,16 +1,20 @@
 """From what the user calls their data to a listing of it."""
 
 import os
+from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from nmax.config.presets import BUILT_IN
 from nmax.config.specs import SourceSpec
 from nmax.data.images.decode import header_size
-from nmax.data.listing import Listing
-from nmax.data.sources import archives, arrays, builtin, catalogue, folders, tables
-from nmax.system.errors import UserError, require
+from nmax.data.listing import Item, Listing
+from nmax.data.sources import archives, arrays, builtin, catalogue, folders, given_splits, groups, readers, tables
+from nmax.data.sources.evidence import Place, gather
+from nmax.data.sources.names import loosely
+from nmax.data.sources.reading import LAYOUT, choose
+from nmax.data.sources.text import check_encoding
+from nmax.system.errors import require
 
 Source = str | os.PathLike[str] | arrays.Labelled | Mapping[str, arrays.Labelled]
 ARRAYS = "arrays"
@@ -25,8 +29,58 @@ def name(source: Source) -> str:
 
 
 def read(source: Source, spec: SourceSpec, known_classes: Collection[str] = ()) -> Listing:
-    """List `source`, with the settings that say where its files and columns are."""
+    """List `source` by the one reading that explains it. `known_classes` are those of the run to score."""
+    found = _locate(source, spec)
+    if isinstance(found, Listing):
+        require(
+            spec.group_by in (None, groups.NONE),
+            f"--group-by needs folders or a label file, and {name(source)} has neither. Leave it out.",
+        )
+        return found
+    evidence = gather(found, spec, known_classes)
+    require(evidence.images or evidence.named, f"There are no images in {found.shown}. {LAYOUT}")
+    reading = choose(readers.propose(evidence), evidence)
+    given_splits.apply(reading, evidence)
+    grouped = groups.apply(reading, evidence)
+    numbers = {loosely(known): known for known in known_classes if loosely(known).isdecimal()}
+    renamed = {
+        label: numbers.get(loosely(label), label)
+        for label in {item.label for item in reading.items.values()} - set(known_classes)
+    }
+
+    clauses = {"Labels from": reading.labels, "splits from": reading.splits, "grouped by": grouped}
+    sentence = "; ".join(f"{start} {end}" for start, end in clauses.items() if end)
+    if evidence.masks:
+        sentence += f"; {len(evidence.masks):,} masks, such as {min(evidence.masks)}, are left out"
+    if evidence.unread:
+        reading.notes.append(f"No labels or splits were read from {tables.shown(evidence.unread)}")
+    return Listing(
+        str(found.root),
+        found.shown,
+        sorted(item._replace(label=renamed.get(item.label, item.label)) for item in reading.items.values()),
+        reading=sentence + ".",
+        ignored=evidence.ignored + Counter(masks=len(evidence.masks)),
+        unlabelled=[path for path in evidence.images if path not in reading.items],
+        problems=reading.problems,
+        notes=reading.notes,
+        tolerant=found.tolerant,
+    )
+
+
+def every_image(source: Source, spec: SourceSpec) -> Listing:
+    """Every image file below the source's root, with no labels. A source that has no files is just read."""
+    found = _locate(source, spec)
+    if isinstance(found, Listing):
+        return found
+    listing = Listing(str(found.root), found.shown, [], tolerant=found.tolerant)
+    listing.items = [Item(path, "") for path in folders.find_images(found.root, listing.ignored)]
+    return listing
+
+
+def _locate(source: Source, spec: SourceSpec) -> Listing | Place:
+    """Where the source's files are, or its listing if it needs no reading."""
     text, data_dir = name(source), spec.data_dir
+    check_encoding(spec.encoding)
     if not isinstance(source, str | os.PathLike):
         return arrays.read(source)
     if text in BUILT_IN:
@@ -35,33 +89,27 @@ def read(source: Source, spec: SourceSpec, known_classes: Collection[str] = ()) 
             f"{text!r} is both a built-in data set and a folder here. "
             f"Write ./{text} for your own images, or add --preset {text} for the built-in set.",
         )
-        return builtin.read(text, data_dir)
+        return builtin.locate(text, data_dir, spec.encoding)
     if text.startswith(catalogue.PREFIX):
         return catalogue.read(text.removeprefix(catalogue.PREFIX), data_dir)
 
     path = Path(text).expanduser()
     require(not data_dir, f"--data-dir is for the built-in data sets, and {text} is none of them. Leave it out.")
     require(
-        text and path.exists(),
+        text and os.path.exists(path),
         f"There is no {text!r}. Give a folder, a zip, a CSV file, tfds:NAME, or one of {', '.join(BUILT_IN)}.",
     )
-    columns = spec.file_column, spec.label_column, spec.image_dir
+    images = Path(spec.image_dir).expanduser() if spec.image_dir else None
+    require(not images or os.path.isdir(images), f"--image-dir {images} is not a folder.")
     if path.is_dir() or archives.is_archive(path):
-        root = path if path.is_dir() else archives.unpack(path)
-        beside = [file for depth in ("", "*/") for file in root.glob(f"{depth}[!.]*.[cCtT][sS][vV]")]
-        try:
-            listing = folders.read(root, str(path), known_classes)
-            if len(beside) != 1 or known_classes or len({item.label for item in listing.items}) > 1:
-                return listing
-        except folders.NoClassesError:
-            if len(beside) != 1:
-                raise
-        # The folders give no classes, and one label file does.
-        listing = tables.read(beside[0], *columns)
-        return listing if columns[2] else replace(listing, shown=str(path / beside[0].parent.relative_to(root)))
-    if path.suffix.lower() in tables.SUFFIXES:
-        return tables.read(path, *columns)
-    raise UserError(f"{text} is no folder, archive or CSV file. If it is a workbook of labels, save it as CSV.")
+        root = path if path.is_dir() else archives.unpack(path, spec.encoding)
+        return Place(images, str(images), documents=root) if images else Place(root, str(path))
+    require(
+        path.suffix.lower() in tables.SUFFIXES,
+        f"{text} is no folder, archive or label file. If it is a workbook of labels, save it as CSV.",
+    )
+    root = images or path.parent
+    return Place(root, "" if root == Path() else str(root), documents=path)
 
 
 def native_side(listing: Listing, sample: int = 64) -> int:

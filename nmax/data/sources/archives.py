@@ -1,15 +1,19 @@
 """Unpacks zip and tar archives into the cache, within limits."""
 
+import os
+import re
 import shutil
 import tarfile
 import zipfile
 import zlib
 from pathlib import Path
 
+from nmax.data.sources import text
 from nmax.system import cache, storage
 from nmax.system.errors import UserError, first_line, require
 
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+UTF8_FLAG = 0x800
 MAX_BYTES = 256 << 30
 MAX_FILES = 5_000_000
 MAX_RATIO = 200
@@ -20,18 +24,22 @@ def is_archive(path: Path) -> bool:
     return path.is_file() and path.name.lower().endswith(SUFFIXES)
 
 
-def unpack(archive: Path) -> Path:
+def unpack(archive: Path, encoding: str | None = None) -> Path:
     """The folder that holds the archive's files. It is made anew when the archive changes."""
-    home = cache.folder("unpacked") / storage.digest(str(archive.resolve()))
-    folder = home / storage.digest(storage.stamp(archive))
-    with storage.locked(home.with_suffix(".lock")):
+    with cache.entry("unpacked", storage.digest(str(archive.resolve()), encoding)) as home:
+        folder = home / storage.digest(storage.stamp(archive))
         if not folder.is_dir():
             shutil.rmtree(home, ignore_errors=True)
             partial = home / storage.PARTIAL
             partial.mkdir(parents=True)
             try:
-                (_unzip if archive.suffix.lower() == ".zip" else _untar)(archive, partial)
+                (_unzip if archive.suffix.lower() == ".zip" else _untar)(archive, partial, encoding)
                 partial.rename(folder)
+            except UnicodeDecodeError as error:
+                raise UserError(
+                    f"The encoding of the names in {archive} is in doubt: they are not {error.encoding}. "
+                    "Give the right one with --encoding, or unpack it yourself and give the folder."
+                ) from error
             except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError, OSError) as error:
                 if getattr(error, "errno", None):  # The fault is the disk's, not the archive's.
                     raise
@@ -44,22 +52,29 @@ def unpack(archive: Path) -> Path:
     return folder
 
 
-def _unzip(archive: Path, folder: Path) -> None:
-    try:  # macOS and Linux write UTF-8 names without saying so.
-        opened = zipfile.ZipFile(archive, metadata_encoding="utf-8")
-    except UnicodeDecodeError:
-        opened = zipfile.ZipFile(archive)
-    with opened:
+def _unzip(archive: Path, folder: Path, encoding: str | None) -> None:
+    with zipfile.ZipFile(archive) as opened:
         members = opened.infolist()
         _check_limits(archive, len(members), sum(member.file_size for member in members))
+        # Only some names say that they are UTF-8. zipfile reads the rest as cp437, which keeps their bytes.
+        unmarked = [
+            m for m in members if not m.flag_bits & UTF8_FLAG and m.filename == m.orig_filename.replace(os.sep, "/")
+        ]
+        content = "\n".join(member.orig_filename for member in unmarked).encode("cp437")
+        names = text.decode(content, encoding, f"The list of names in {archive}", western=text.ZIP_WESTERN)
+        for member in unmarked:
+            member.filename = member.orig_filename.encode("cp437").decode(names.encoding)
+        if not names.sure:
+            folders = (name for member in unmarked for name in re.split(r"[/\\]", member.filename)[:-1])
+            text.require_legible(folders, names.encoding, str(archive))
         for member in members:
             member.filename = member.filename.replace("\\", "/")
             opened.extract(member, folder)
 
 
-def _untar(archive: Path, folder: Path) -> None:
+def _untar(archive: Path, folder: Path, encoding: str | None) -> None:
     size = 0
-    with tarfile.open(archive) as opened:
+    with tarfile.open(archive, encoding=encoding or "utf-8", errors="strict") as opened:
         for count, member in enumerate(opened, 1):
             size += member.size
             _check_limits(archive, count, size)

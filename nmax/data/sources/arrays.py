@@ -51,7 +51,8 @@ def read(data: Labelled | Mapping[str, Labelled], class_names: Sequence[str] | N
         items += [Item(f"{split}/{i}", label, str(split)) for i, label in enumerate(labels)]
     require(len({block.shape[1:] for block in blocks}) == 1, "The splits' images differ in shape. Make them alike.")
     pixels = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
-    return Listing("", "", items, pixels, list(class_names) if class_names else None)
+    reading = f"Labels{' and splits' if len(blocks) > 1 else ''} as they come with the images."
+    return Listing("", "", items, pixels, list(class_names) if class_names else None, reading)
 
 
 def _names(labels: Any, count: int, class_names: Sequence[str] | None) -> list[str]:

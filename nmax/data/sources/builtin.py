@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from nmax.data.listing import Listing
-from nmax.data.sources import archives, arrays, download, folders
+from nmax.data.sources import archives, arrays, download
+from nmax.data.sources.evidence import Place
 from nmax.system.errors import require
 
 CIFAR_CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
@@ -34,8 +35,8 @@ RELEASES = {
 }
 
 
-def read(name: str, data_dir: str | None) -> Listing:
-    """List the built-in set `name`. Nothing is downloaded when `data_dir` is given."""
+def locate(name: str, data_dir: str | None, encoding: str | None = None) -> Listing | Place:
+    """The folder of the built-in set `name`, or its arrays. Nothing is downloaded when `data_dir` is given."""
     if name == "digits":
         require(data_dir is None, "The digits come with scikit-learn. Leave out --data-dir.")
         return _digits()
@@ -48,14 +49,12 @@ def read(name: str, data_dir: str | None) -> Listing:
     path = Path(data_dir).expanduser() if data_dir else download.fetch(release.tfds, release.archive)
     require(path.is_dir() or archives.is_archive(path), f"--data-dir {path} is no folder, zip or tar file. Check it.")
     path = _inside(path, release.names) or path
-    root = archives.unpack(path) if path.is_file() else path
+    root = archives.unpack(path, encoding) if path.is_file() else path
     if name == "cifar10":
         return _cifar10(_inside(root, release.names) or root, path)
     if not (root / "train").is_dir() and archives.is_archive(root / "train.zip"):  # Kaggle nests its zips.
-        root = archives.unpack(root / "train.zip")
-    listing = folders.read(root, str(path))
-    listing.tolerant = True
-    return listing
+        root = archives.unpack(root / "train.zip", encoding)
+    return Place(root, str(path), tolerant=True)
 
 
 def _inside(folder: Path, names: str) -> Path | None:

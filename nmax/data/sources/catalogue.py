@@ -4,6 +4,7 @@ Most builders need TensorFlow, which would take the accelerator's memory. So a c
 as a program, prepares the set and writes its images into the cache as files.
 """
 
+import importlib.util
 import json
 import os
 import re
@@ -11,15 +12,22 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 from nmax.data.listing import SPLITS, Item, Listing, split_named
-from nmax.data.sources.download import offline_tfds
 from nmax.system import cache, console, storage
 from nmax.system.errors import UserError, first_line, require
 
 PREFIX = "tfds:"
 INDEX = "index.json"
 FAILURE = "failure.txt"
+CHILD_ENVIRONMENT = {
+    "CUDA_VISIBLE_DEVICES": "-1",
+    "JAX_PLATFORMS": "cpu",
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "EPATH_USE_TF": "0",
+    "NO_GCE_CHECK": "true",
+}
 
 
 def read(name: str, manual_dir: str | None) -> Listing:
@@ -28,15 +36,18 @@ def read(name: str, manual_dir: str | None) -> Listing:
         re.fullmatch(r"\w+(/[\w.-]+)?(:[\d.*]+)?", name),
         f"{name!r} is not a name from the tfds catalogue. Use one such as tfds:fashion_mnist, with no namespace.",
     )
-    folder = cache.folder("tfds") / re.sub(r"\W", "-", name)
-    with storage.locked(folder.with_suffix(".lock")):
+    with cache.entry("tfds", re.sub(r"\W", "-", name)) as folder:
         if not (folder / INDEX).exists():
+            require(
+                importlib.util.find_spec("array_record"),
+                f"{PREFIX}{name} needs the package array-record, which has no build for Windows. Elsewhere, run: "
+                "pip install array-record. Or download the set yourself, and give its folder.",
+            )
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             console.say(f"Preparing {name} with tfds. This is done once.")
             command = [sys.executable, "-m", __name__, name, str(folder), manual_dir or ""]
-            hidden = {"CUDA_VISIBLE_DEVICES": "-1", "JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "3"}
-            status = subprocess.run(command, env=os.environ | hidden, check=False).returncode
+            status = subprocess.run(command, env=os.environ | CHILD_ENVIRONMENT, check=False).returncode
             if status:
                 failure = folder / FAILURE
                 cause = failure.read_text("utf-8") if failure.exists() else f"it stopped with status {status}"
@@ -44,14 +55,28 @@ def read(name: str, manual_dir: str | None) -> Listing:
                 raise UserError(f"tfds could not prepare {name}: {cause}.")
     index = json.loads((folder / INDEX).read_text("utf-8"))
     items = [Item(*item) for item in index["items"]]
-    return Listing(str(folder), PREFIX + name, items, class_names=index["class_names"], tolerant=True)
+    reading = "Labels and splits from tfds."
+    return Listing(str(folder), PREFIX + name, items, class_names=index["class_names"], reading=reading, tolerant=True)
+
+
+def _offline_tfds() -> Any:
+    """tfds, with its look-ups in Google's buckets turned off. The switches are global, so only the child calls this."""
+    import tensorflow_datasets as tfds
+
+    require(hasattr(tfds, "builder"), "tfds failed to load. Upgrade protobuf: pip install 'protobuf>=6.31.1'")
+    from tensorflow_datasets.core import visibility
+    from tensorflow_datasets.core.utils import gcs_utils
+
+    if not sys.stderr.isatty():
+        tfds.disable_progress_bar()  # Its bars fill a log with control codes.
+    gcs_utils._is_gcs_disabled = True
+    visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
+    return tfds
 
 
 def _write_images(name: str, folder: Path, manual_dir: str) -> None:
-    tfds = offline_tfds()
+    tfds = _offline_tfds()
     builder = tfds.builder(name, data_dir=folder / "prepared", file_format="array_record")
-    if sys.stderr.isatty():
-        tfds.enable_progress_bar()
     features = builder.info.features
     images = [key for key in features if isinstance(features[key], tfds.features.Image)]
     labels = [key for key in features if isinstance(features[key], tfds.features.ClassLabel)]

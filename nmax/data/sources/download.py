@@ -1,82 +1,65 @@
-"""Verified downloads, through the catalogue and download manager of tfds. TensorFlow is never imported."""
+"""Verified downloads that resume. Addresses and checksums come from the catalogue of tfds, which is not imported."""
 
-import contextlib
-import os
-import shutil
-import threading
-from collections.abc import Iterator
+import hashlib
+import importlib.metadata
+from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
+
+import requests
 
 from nmax.system import cache, console, storage
-from nmax.system.errors import UserError, first_line, require
+from nmax.system.errors import UserError, first_line
+
+TIMEOUT_SECONDS = 30
+CHUNK = 1 << 16
 
 
-def offline_tfds() -> Any:
-    """tfds, with its look-ups in Google's buckets turned off."""
-    os.environ.setdefault("EPATH_USE_TF", "0")
-    os.environ.setdefault("NO_GCE_CHECK", "true")
-    import tensorflow_datasets as tfds
-
-    require(hasattr(tfds, "builder"), "tfds failed to load. Upgrade protobuf: pip install 'protobuf>=6.31.1'.")
-    from tensorflow_datasets.core import visibility
-    from tensorflow_datasets.core.utils import gcs_utils
-
-    tfds.disable_progress_bar()  # Its bars fill a log with control codes.
-    gcs_utils._is_gcs_disabled = True
-    visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
-    return tfds
+class Archive(NamedTuple):
+    url: str
+    size: int
+    sha256: str
 
 
-def locate(name: str) -> tuple[str, Any]:
-    """The address of a tfds data set's one archive, with its size and checksum."""
-    tfds = offline_tfds()
-    builder = tfds.builder_cls(name)
-    known = builder.url_infos or tfds.download.checksums.load_url_infos(
-        tfds.core.tfds_path() / "url_checksums" / f"{name}.txt"
-    )
-    return next(iter(known.items()))
+def locate(name: str) -> Archive:
+    """The one archive of a tfds data set."""
+    package = Path(str(importlib.metadata.distribution("tensorflow-datasets").locate_file("tensorflow_datasets")))
+    places = (package / "datasets" / name / "checksums.tsv", package / "url_checksums" / f"{name}.txt")
+    url, size, sha256, *_ = next(filter(Path.exists, places)).read_text("utf-8").split()
+    return Archive(url, int(size), sha256)
 
 
 def fetch(name: str, file_name: str) -> Path:
-    """The archive of the tfds data set `name`. Only a whole, verified file enters the cache."""
-    archive = cache.folder("downloads") / file_name
-    with storage.locked(archive.with_name(f"{name}.lock")):
-        if archive.exists():
-            return archive
-        url, expected = locate(name)
-        partial = archive.with_name(name + storage.PARTIAL)
-        console.say(f"Downloading {url} ({expected.size})")
+    """The archive of the tfds data set `name`. It gets its name in the cache only once it is whole and verified."""
+    with cache.entry("downloads", file_name) as path:
+        if path.exists():
+            return path
+        archive, partial = locate(name), path.with_name(path.name + storage.PARTIAL)
+        failed = f"Could not download {archive.url}"
+        otherwise = f"get {file_name} some other way and give it with --data-dir."
+        console.say(f"Downloading {archive.url} ({archive.size >> 20} MiB)")
         try:
-            manager = offline_tfds().download.DownloadManager(
-                download_dir=partial, url_infos={url: expected}, force_checksums_validation=True
-            )
-            with _watched(partial, int(expected.size)):
-                Path(manager.download(url)).replace(archive)
-        except Exception as error:  # From tfds, requests or the disk.
-            cause = "its checksum is wrong" if "checksum" in str(error) else first_line(error)
-            raise UserError(
-                f"Could not download {url} ({cause}). Get {file_name} some other way, and give it with --data-dir."
-            ) from error
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
-    return archive
+            if storage.stamp(partial)[0] < archive.size:
+                _continue(archive, partial)
+        except requests.RequestException as error:
+            raise UserError(f"{failed} ({first_line(error)}). Run this again to resume, or {otherwise}") from error
+        with partial.open("rb") as file:
+            sound = hashlib.file_digest(file, "sha256").hexdigest() == archive.sha256
+        if not sound:
+            partial.unlink()
+            raise UserError(f"{failed} (its checksum is wrong). Try again, or {otherwise}")
+        return partial.replace(path)
 
 
-@contextlib.contextmanager
-def _watched(folder: Path, size: int) -> Iterator[None]:
-    """Show the growth of the file that tfds is writing below `folder`."""
-
-    def watch() -> None:
-        while not done.wait(0.5):
-            arrived = sum(storage.stamp(path)[0] for path in folder.glob("*.tmp.*/*"))
-            show(arrived, f"{arrived >> 20} of {size >> 20} MiB")
-
-    with console.bar("Downloading", size) as show:
-        done, watcher = threading.Event(), threading.Thread(target=watch, daemon=True)
-        watcher.start()
-        try:
-            yield
-        finally:
-            done.set()
-            watcher.join()
+def _continue(archive: Archive, partial: Path) -> None:
+    done = storage.stamp(partial)[0]
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={done}-"} if done else {})
+    with requests.get(archive.url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
+        response.raise_for_status()
+        resumed = response.status_code == HTTPStatus.PARTIAL_CONTENT
+        with partial.open("ab" if resumed else "wb") as file, console.bar("Downloading", archive.size) as show:
+            for chunk in response.iter_content(CHUNK):
+                file.write(chunk)
+                if file.tell() > archive.size:  # It is some other file, and may never end.
+                    return
+                show(file.tell(), f"{file.tell() >> 20} of {archive.size >> 20} MiB")

@@ -1,60 +1,39 @@
 import os
-import shutil
 import unicodedata
-import zipfile
-from collections import Counter
+from pathlib import Path
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from nmax import UserError
-from nmax.data import audit
-from nmax.data.images import cache
-from nmax.data.sources import archives
-from nmax.system import storage
-from tests.helpers import command, contents, make_photos, picture, put, surveyed
+from nmax.config.specs import SourceSpec
+from nmax.data import sources
+from tests.data.sources.made import BIRDS, counts, labels, places, read, touch, write
+from tests.helpers import picture, put
 
-WHOLE = {"val_fraction": 0, "test_fraction": 0}
-
-
-def labels(source, **flags):
-    return {path: label for path, (label, _) in contents(surveyed(source, **WHOLE | flags)).items()}
+SORTED = {f"{bird}/{i}.jpg": bird for bird in BIRDS for i in range(4)}
 
 
-def found(data):
-    return {finding.kind: finding for finding in audit.findings(data)}
-
-
-def test_clutter_is_ignored_and_counted_and_images_are_known_by_content(tmp_path):
-    root = put(
-        tmp_path / "d", "cat/a.JPG", "cat/deep/er/b.tif", "dog/c.webp", ".ipynb_checkpoints/x.png", "__MACOSX/y.png"
-    )
-    picture(1).save(root / "dog/webp.jpg", "WEBP")
+def test_clutter_is_ignored_and_counted_and_images_are_known_by_content():
+    root = put(Path("d"), "cat/a.JPG", "cat/deep/er/b.tif", "dog/c.webp", ".checkpoints/x.png", "__MACOSX/y.png")
     picture(2).save(root / "dog/bare", "PNG")
     for name in ("cat/._a.jpg", "cat/Thumbs.db", "notes.txt", "dog/more.txt"):
         (root / name).write_text("clutter")
     (root / "model.h5").write_bytes(b"\x89HDF\r\n\x1a\n" + bytes(100))
-    (root / "cat/loop").symlink_to(root)
-    assert labels(root) == {"cat/a.JPG": "cat", "cat/deep/er/b.tif": "cat"} | dict.fromkeys(
-        ("dog/c.webp", "dog/webp.jpg", "dog/bare"), "dog"
-    )
-    assert surveyed(root).listing.ignored == {"hidden": 3, ".txt": 2, ".db": 1, ".h5": 1}
+    assert labels() == {"cat/a.JPG": "cat", "cat/deep/er/b.tif": "cat", "dog/c.webp": "dog", "dog/bare": "dog"}
+    assert read().ignored == {"hidden": 3, ".txt": 2, ".db": 1, ".h5": 1}
+    assert read().reading == "Labels from the folders' names."
 
 
-def test_every_unreadable_image_is_named_before_training(photos, capsys):
-    picture(0, (200, 200)).save(photos / "red/cut.jpg")
-    os.truncate(photos / "red/cut.jpg", 1200)
-    (photos / "red/page.jpg").write_text("<html>")
-    (photos / "blue/empty.png").touch()
-    (photos / "blue/gone.jpg").symlink_to("nowhere")
-    assert command("train", photos, "--model", "icnn") == 2
-    message = capsys.readouterr().err
-    assert all(name in message for name in ("cut.jpg", "page.jpg", "empty.png", "gone.jpg", "--skip-unreadable"))
-    assert not os.path.exists("runs")
-    data = surveyed(photos)
-    data.require_readable(skip=True)
-    assert (sum(data.counts.values()), len(found(data)["unreadable"].cases)) == (60, 4)
+@pytest.mark.parametrize(
+    ("link", "target"),
+    [("kite/up", ".."), ("kite/here", "."), ("kite/out", "../.."), ("self", "self"), ("self.csv", "self.csv")],
+)
+def test_links_that_loop_add_nothing(link, target):
+    touch([*(f"d/{path}" for path in SORTED), "beside/1.jpg"])
+    os.symlink(target, f"d/{link}")
+    assert labels() == SORTED
+    with pytest.raises(UserError, match="There is no"):
+        read(f"d/{link}/missing")
 
 
 @pytest.mark.parametrize(
@@ -63,150 +42,173 @@ def test_every_unreadable_image_is_named_before_training(photos, capsys):
         ("train", "val", "test"),
         ("TRAIN", "Valid", "Testing"),
         ("w/training_set", "w/validation", "w/seg_test/seg_test"),
+        ("Marsh_Training/Images", "Marsh_Validation/Images", "Marsh_Test/Images"),
+        ("train2019", "val2019", "birdsTest_v2"),
     ],
 )
-def test_split_folders(tmp_path, names):
-    root = put(tmp_path / "d", *(f"{split}/{label}/1.png" for split in names for label in "ab"))
+def test_split_folders(names):
     splits = dict(zip(names, ("train", "val", "test"), strict=True))
-    assert contents(surveyed(root)) == {f"{name}/{c}/1.png": (c, split) for name, split in splits.items() for c in "ab"}
+    expected = {f"{name}/{label}/1.png": (label, split) for name, split in splits.items() for label in "ab"}
+    touch(f"d/{path}" for path in expected)
+    assert places() == expected
 
 
-def test_a_class_may_be_called_train(tmp_path):
-    assert set(labels(put(tmp_path / "d", "train/1.png", "car/1.png", "test/1.png")).values()) == {
-        "train",
-        "car",
-        "test",
-    }
+def test_splits_within_the_classes():
+    expected = {f"{bird}/{split}/1.png": (bird, split) for bird in BIRDS for split in ("train", "test")}
+    touch(f"d/{path}" for path in expected)
+    assert places() == expected
 
 
-def test_classes_match_by_name_however_they_are_spelled(tmp_path):
-    decomposed = unicodedata.normalize("NFD", "café")
-    root = put(
-        tmp_path / "d", "train/a/1.png", "train/b/1.png", "train/café/1.png", "val/A/2.png", f"val/{decomposed}/2.png"
-    )
-    (root / "val/b").mkdir()
-    data = surveyed(root)
-    assert data.class_names == ["a", "b", "café"]
-    assert data.labels[data.splits["val"]].tolist() == [0, 2]
-    with pytest.raises(UserError, match=r"'z' \(1 images in val\)"):
-        surveyed(put(root, "val/z/1.png"))
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train", "car", "test"),
+        ("toy_train", "test_tube", "kite"),
+        ("class_1", "class_2"),
+        ("0", "1"),
+        ("photos", "drawings"),
+        ("cat_images", "dog_images"),
+    ],
+)
+def test_classes_whose_names_could_mean_more(names):
+    touch(f"d/{name}/1.png" for name in names)
+    assert places() == {f"{name}/1.png": (name, "train") for name in names}
 
 
-def test_numbers_sort_by_value(tmp_path):
-    assert surveyed(put(tmp_path / "d", "10/a.png", "2/a.png", "1/a.png", "-1/a.png")).class_names == [
-        "-1",
-        "1",
-        "2",
-        "10",
-    ]
+def test_names_are_composed_one_way():
+    touch(["d/a/1.png", unicodedata.normalize("NFD", "d/café/1.png")])
+    assert set(labels().values()) == {"a", "café"}
 
 
-def test_a_flat_validation_folder_is_refused(tmp_path):
-    with pytest.raises(UserError, match=r"no class folders.*CSV"):
-        surveyed(put(tmp_path / "d", "train/a/1.png", "train/b/1.png", "val/1.png"))
+@pytest.mark.parametrize("stray", ["stray.jpg", "test/1.jpg", "test/unknown/1.jpg", "pred/1.jpg"])
+def test_images_without_a_class_are_listed(stray):
+    touch([*(f"d/train/{path}" for path in SORTED), f"d/{stray}"])
+    assert (counts(), read().unlabelled) == ({"train": 12}, [stray])
 
 
-def test_a_photo_outside_the_classes_is_reported(photos):
-    assert found(surveyed(put(photos, "stray.jpg")))["unlabelled"].cases == [str(photos / "stray.jpg")]
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        (("train/a", "train/b", "val"), r"(?s)val holds images but no class folders.*CSV"),
+        (("nests_train", "nests_test"), "nests_train holds images but no class folders"),
+        (("part_1", "part_2"), "store of files"),
+        (("images/a", "images/b", "figures"), "store of files"),
+        (("patient01", "patient02"), "named like patients"),
+        (("train/a", "train/b", "val/c", "val/d"), "no class in common"),
+        (("train/a", "train/b", "other/c"), "could be a split or a class"),
+        (("train/a", "test/a", "extra/a", "more/a"), "no label to 2 images"),
+    ],
+)
+def test_folders_that_are_no_classes(folders, message):
+    touch(f"d/{folder}/1.jpg" for folder in folders)
+    with pytest.raises(UserError, match=message):
+        read()
 
 
-@pytest.mark.parametrize("format", ["zip", "gztar"])
-def test_an_archive_reads_like_its_folder(photos, format):
-    archive = shutil.make_archive("packed", format, photos.parent, photos.name)
-    assert surveyed(archive).fingerprint() == surveyed(photos).fingerprint()
-    os.truncate(archive, os.path.getsize(archive) - 6)
-    with pytest.raises(UserError, match="damaged"):
-        surveyed(archive)
+@pytest.mark.parametrize("between", ["", "images/", "train/"])
+def test_a_flag_picks_among_levels_that_could_both_be_the_classes(between):
+    touch(f"d/{place}/{between}{bird}/1.jpg" for place in ("coast", "moor") for bird in BIRDS)
+    with pytest.raises(UserError, match=r"(?s)coast \(3\), moor \(3\).*folder\..*heron \(2\).*--label-column folder2"):
+        read()
+    assert set(labels(label_column="folder").values()) == {"coast", "moor"}
+    assert set(labels(label_column="folder2").values()) == set(BIRDS)
 
 
-def test_zip_names_stay_inside_and_keep_their_script(tmp_path):
-    put(tmp_path, "1.png", "2.png")
-    with zipfile.ZipFile("names.zip", "w") as archive:
-        archive.write("1.png", "XXX/1.png")
-        archive.writestr("../../b\\2.png", (tmp_path / "2.png").read_bytes())
-    (tmp_path / "names.zip").write_bytes((tmp_path / "names.zip").read_bytes().replace(b"XXX/", "猫/".encode()))
-    assert labels("names.zip") == {"猫/1.png": "猫", "b/2.png": "b"}
+@pytest.mark.parametrize("form", ["batch_{i}/{bird}", "{bird}/202{i}", "{bird[0]}/{bird}", "{bird}/{bird} {i}"])
+def test_names_settle_which_level_has_the_classes(form):
+    expected = {form.format(i=i, bird=bird) + f"/{i}.jpg": bird for i in range(2) for bird in BIRDS}
+    touch(f"d/{path}" for path in expected)
+    assert labels() == expected
 
 
-def test_an_archive_past_the_limit_is_refused(photos, monkeypatch):
-    monkeypatch.setattr(archives, "MAX_BYTES", 1000)
-    for format in ("zip", "tar"):
-        with pytest.raises(UserError, match="limit"):
-            surveyed(shutil.make_archive("packed", format, photos))
+def test_a_file_that_cannot_be_read_counts_only_against_folders_whose_names_say_little():
+    touch(["d/00/1.jpg", "d/01/2.jpg", "d/truth.mat", *(f"e/{path}" for path in SORTED), "e/budget.xlsx"])
+    with pytest.raises(UserError, match=r"truth\.mat"):
+        read()
+    assert labels("e") == SORTED
+    assert "budget.xlsx" in read("e").notes[0]
 
 
-def test_the_cache_is_used_until_a_file_or_the_cache_changes(photos, monkeypatch, tmp_path):
-    def pixels():
-        return surveyed(photos).decoded.pixels[np.arange(60)]
-
-    monkeypatch.setenv("NMAX_CACHE", str(tmp_path / "cache"))
-    builds, build = [], cache._build
-    monkeypatch.setattr(cache, "_build", lambda *arguments: builds.append(1) or build(*arguments))
-    stamps, first = {path: storage.stamp(path) for path in photos.rglob("*")}, pixels()
-    assert (pixels() == first).all()
-    assert len(builds) == 1
-    for file in sorted(path for path in (tmp_path / "cache/pixels").iterdir() if path.suffix != ".lock"):
-        file.write_bytes(bytes(file.stat().st_size))
-        assert (pixels() == first).all()
-    assert len(builds) == 3
-    assert stamps == {path: storage.stamp(path) for path in photos.rglob("*")}
-
-    changed = photos / "blue/0-00.png"
-    picture("new").save(changed)
-    os.utime(changed, ns=(stamps[changed][1],) * 2)
-    assert (pixels() != first).any((1, 2, 3)).tolist() == [True] + [False] * 59
-
-
-def test_inspect_finds_copies_and_conflicts(tmp_path, capsys):
-    root = tmp_path / "d"
-    for split in ("train", "test"):
-        put(root, *(f"{split}/{label}/{i}.png" for label in "ab" for i in range(12)), size=(96, 64))
-    put(root, "train/rare/0.png")
-    shutil.copy(root / "train/a/0.png", root / "train/b/same.png")
-    picture("train/a/1.png", (96, 64)).resize((72, 48)).save(root / "test/a/smaller.jpg", quality=92)
-    findings = found(surveyed(root))
-    assert [len(findings[kind].cases) for kind in ("conflicting labels", "duplicates across splits")] == [1, 1]
-    assert findings["tiny classes"].cases == ["rare: 1"]
-    assert command("inspect", root) == 0
-    output = capsys.readouterr().out
-    assert all(part in output for part in ("same.png", "smaller.jpg", "51 labelled images in 3 classes", "96x64"))
+@pytest.mark.parametrize(
+    ("name", "heading", "row"),
+    [
+        ("LICENSE.txt", "All are CC-BY", "{path} CC-BY by {other}"),
+        ("notes.txt", "To do", "{path} {other}"),
+        ("answers.csv", "path,prediction,confidence", "d/{path},{other},0.9"),
+        ("runs/d/predictions.csv", "path,label,prediction,confidence", "{path},{other},{other},0.9"),
+        ("runs/d/splits.csv", "path,label,split,digest", "{path},{other},test,ab12"),
+        ("sample_submission.csv", "file,label", "{path},{other}"),
+        ("sizes.csv", "file,width,height,license", "{path},640,480,{other}"),
+        ("log.csv", "epoch,rate,loss", "{i},0.{parity}1,0.{i}"),
+        ("classes.txt", "", "{i} class{i}"),
+        ("guesses.csv", "file,pred", "{path},{other}"),
+        ("test_errors.txt", "", "{path}"),
+    ],
+)
+def test_other_files_beside_class_folders_change_nothing(name, heading, row):
+    touch(f"d/{path}" for path in SORTED)
+    rows = [row.format(path=path, i=i, parity=i % 2, other=BIRDS[i % 2]) for i, path in enumerate(list(SORTED)[:9])]
+    write(f"d/{name}", [heading, *rows])
+    assert places() == {path: (bird, "train") for path, bird in SORTED.items()}
 
 
-def test_splits_are_stratified_seeded_and_disjoint(tmp_path):
-    root = put(make_photos(tmp_path / "d", count=40), "rare/only.png")
-    first = contents(surveyed(root))
-    counts = Counter(first.values())
-    assert [counts["red", split] for split in ("train", "val", "test")] == [28, 6, 6]
-    assert len(first) == 121
-    assert first["rare/only.png"] == ("rare", "train")
-    held = [int(path[-6:-4]) for path, place in first.items() if place == ("red", "val")]
-    assert max(held) - min(held) > len(held)
-    assert contents(surveyed(root, size=12, seed=5)) == first != contents(surveyed(root, split_seed=1))
-    grown = contents(surveyed(put(root, "red/new.png")))
-    assert sum(grown[path] != place for path, place in first.items()) <= 2
+def test_a_run_within_the_data_is_no_class():
+    touch([*(f"d/{path}" for path in SORTED), "d/runs/a/chart.png", "d/runs/a/config.json", "d/runs/a/splits.csv"])
+    assert labels() == SORTED
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_copies_never_straddle_a_split(tmp_path, seed):
-    for i in range(40):
-        (folder := tmp_path / "d" / "ab"[i % 2]).mkdir(parents=True, exist_ok=True)
-        image = picture(i, (96, 64))
-        image.save(folder / f"{i}.png")
-        image.save(folder / f"{i}.bmp")
-        image.resize((120, 80)).save(folder / f"{i}.jpg", quality=92)
-    data = surveyed(tmp_path / "d", split_seed=seed)
-    assert len({(os.path.splitext(path)[0], place) for path, place in contents(data).items()}) == 40
-    assert data.counts == {"train": 84, "val": 18, "test": 18}
+def masked(photo, mask):
+    for bird in BIRDS:
+        for i in range(2):
+            put(Path("d"), photo.format(bird=bird, i=i), size=(64, 64))
+            (path := Path("d", mask.format(bird=bird, i=i))).parent.mkdir(parents=True, exist_ok=True)
+            picture(path).convert("L").point(lambda value: 255 * (value > 70)).save(path)
+    return {photo.format(bird=bird, i=i): bird for bird in BIRDS for i in range(2)}
 
 
-def test_a_series_of_look_alikes_can_still_be_split(tmp_path):
-    for i in range(40):
-        (folder := tmp_path / "d" / "ab"[i % 2]).mkdir(parents=True, exist_ok=True)
-        grain = np.random.default_rng(i).integers(0, 6, (16, 24, 3), np.uint8)
-        Image.fromarray(np.asarray(picture(i % 2)) + grain).save(folder / f"{i}.png")
-    assert surveyed(tmp_path / "d").counts == {"train": 28, "val": 6, "test": 6}
+@pytest.mark.parametrize(
+    ("photo", "mask"),
+    [
+        ("{bird}/images/{i}.png", "{bird}/masks/{i}.png"),
+        ("{bird}/images/{i}.png", "{bird}/outlines/{i}.png"),
+        ("{bird}/{i}.png", "{bird}/{i}_mask.png"),
+        ("images/{bird}/{i}.jpg", "segmentations/{bird}/{i}.png"),
+    ],
+)
+def test_masks_are_left_out(photo, mask):
+    expected = masked(photo, mask)
+    assert labels() == expected
+    assert "6 masks" in read().reading
+    assert len(sources.every_image("d", SourceSpec()).items) == 12
 
 
-def test_the_limit_is_stratified(photos):
-    data = surveyed(photos, limit=6)
-    assert [np.bincount(data.labels[rows]).tolist() for rows in data.splits.values()] == [[2, 2, 2]] * 3
+def test_a_class_may_be_called_mask():
+    put(Path("d"), "images/mask/1.png", "images/no_mask/1.png", "images/bare/1.png", size=(64, 64))
+    assert set(labels().values()) == {"mask", "no_mask", "bare"}
+
+
+def test_a_label_file_never_lands_on_masks():
+    masked("images/{bird}{i}.jpg", "extra/trimaps/{bird}{i}.png")
+    rows = [f"{bird}{i} {n} 1 {i}" for n, bird in enumerate(BIRDS) for i in range(2)]
+    write("d/extra/list.txt", ["#ID: 0:2 the kinds", "#names are in small letters", *rows])
+    with pytest.raises(UserError, match=r"only masks.*--image-dir"):
+        read("d/extra/list.txt", label_column="2")
+    listing = read("d/extra/list.txt", label_column="2", image_dir="d/images")
+    assert ([item.label for item in listing.items], listing.reading[:20]) == (list("001122"), "Labels from column 2")
+
+
+def test_known_classes_let_one_folder_be_scored_and_change_nothing_else():
+    touch(["one/train/1.jpg", "two/train/train/1.jpg", "two/train/car/1.jpg", "two/test/car/1.jpg"])
+    assert places("one", known=["train", "car"]) == {"train/1.jpg": ("train", "train")}
+    assert read("two", ["train", "car"]) == read("two")
+    touch(f"d/images/{i}.jpg" for i in range(6))
+    write("d/labels.csv", ["file,label", *(f"{i}.jpg,{BIRDS[i % 3]}" for i in range(6))])
+    assert read(known=BIRDS) == read()
+    assert labels()["images/4.jpg"] == "kite"
+
+
+def test_every_image_is_listed_even_where_no_reading_holds():
+    touch(["d/part_1/1.jpg", "d/part_2/2.jpg", "d/labels.csv"])
+    for source in ("d", "d/labels.csv"):
+        items = sources.every_image(source, SourceSpec()).items
+        assert [(item.path, item.label) for item in items] == [("part_1/1.jpg", ""), ("part_2/2.jpg", "")]

@@ -1,9 +1,13 @@
 import shutil
+import time
+from pathlib import Path
 
 import pytest
 
 from nmax import UserError
-from tests.helpers import contents, put, surveyed
+from nmax.data.sources.files import Files
+from tests.data.sources import made
+from tests.data.sources.made import labels, places, touch, write
 
 EXPECTED = {"img/007.jpg": "chat noir", "img/b é.png": "chien", "img/c.jpg": "chien"}
 CLEAN = "file,label\nc.jpg,chien\n007.jpg,chat noir\nb é.png,chien\n"
@@ -11,13 +15,14 @@ CLEAN = "file,label\nc.jpg,chien\n007.jpg,chat noir\nb é.png,chien\n"
 
 @pytest.fixture
 def read(tmp_path):
-    put(tmp_path, *EXPECTED)
+    touch(EXPECTED)
 
     def read(text, encoding="utf-8", **flags):
         (tmp_path / "labels.csv").write_bytes(text.encode(encoding))
-        data = surveyed("labels.csv", val_fraction=0, test_fraction=0, **flags)
-        data.require_readable(flags.get("skip_unreadable", False))
-        return {path: label for path, (label, _) in contents(data).items()}
+        listing = made.read("labels.csv", encoding=flags.pop("named", None), **flags)
+        if listing.problems and not flags.get("skip_unreadable"):
+            raise UserError("\n".join(listing.problems))
+        return {item.path: item.label for item in listing.items}
 
     return read
 
@@ -34,6 +39,11 @@ def read(tmp_path):
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN + "file,label\nc.jpg,chien\nExported by the lab\n",
         CLEAN + "Total,3\n",
+        CLEAN.replace(",", " "),
+        CLEAN.replace(",", " ").removeprefix("file label\n"),
+        "# " + CLEAN,
+        CLEAN.replace("c.jpg", "https://example.org/media/0123abcd-c.jpg?size=2"),
+        '"file","label"\n"1","c.jpg","chien"\n"2","007.jpg","chat noir"\n"3","b é.png","chien"\n',
         CLEAN.replace("007.jpg", "007"),
         CLEAN.replace("007.jpg", "7"),
         CLEAN.replace("c.jpg", "C.JPG"),
@@ -71,6 +81,14 @@ def test_encodings(read, encoding):
         ("file,label,weight\nc.jpg,,1\n007.jpg,,2\n", "row 2: 'c.jpg' has no label"),
         ("file,label,part\nc.jpg,a,train\n007,b,train\nb é,a,tset\n", "row 4: the split 'tset'"),
         ("", "No row"),
+        (CLEAN.replace("chat noir", "#REF!"), "row 3: '007.jpg' has no label"),
+        (CLEAN.replace("chat noir", "chat, noir"), "(?s)more cells.*row 3"),
+        (CLEAN.replace("chat noir", "chat;chien"), "(?s)one label an image.*row 3"),
+        ("file,label\nc.jpg,chien\n007.jpg,chat\nb é.png,chat chien\n", "(?s)one label an image.*row 4"),
+        ("file,chat,chien\nc.jpg,0,1\n007.jpg,1,1\nb é.png,1,0\n", "(?s)one label an image.*row 3"),
+        ("file,diagnosis,tags\nc.jpg,a,b\n007.jpg,c,d\n", "'diagnosis', 'tags'. Give --label-column"),
+        pytest.param(CLEAN + "c.jpg," + "x" * 157_000, "line 5.*Shorten", id="a long line"),
+        pytest.param("x/" * 78_500, "No row", id="a long name"),
     ],
 )
 def test_faults_are_named(read, text, message):
@@ -81,7 +99,7 @@ def test_faults_are_named(read, text, message):
 def test_flags_settle_what_is_ambiguous(read, tmp_path):
     text = "file,colour,shape\nc.jpg,a,b\n007.jpg,c,d\n"
     assert read(text, label_column="Shape") == read(text, label_column="3") == {"img/c.jpg": "b", "img/007.jpg": "d"}
-    put(tmp_path, "other/c.jpg")
+    touch(["other/c.jpg"])
     with pytest.raises(UserError, match="could be img/c.jpg or other/c.jpg"):
         read(CLEAN)
     assert read(CLEAN, image_dir="img") == {path.removeprefix("img/"): label for path, label in EXPECTED.items()}
@@ -89,13 +107,55 @@ def test_flags_settle_what_is_ambiguous(read, tmp_path):
 
 
 def test_a_column_of_splits(tmp_path):
-    put(tmp_path, "1.png", "2.png", "3.png", "4.png")
+    touch(["1.png", "2.png", "3.png", "4.png"])
     (tmp_path / "l.tsv").write_text("id\tlabel\tdata set\n1\t1\tTrain\n2\t2\ttrain\n3\t1\tvalid\n4\t2\ttest\n")
     expected = {"1.png": ("1", "train"), "2.png": ("2", "train"), "3.png": ("1", "val"), "4.png": ("2", "test")}
-    assert contents(surveyed("l.tsv")) == expected
+    assert places("l.tsv") == expected
 
 
-def test_a_folder_or_zip_whose_only_labels_are_in_a_table(tmp_path):
-    (put(tmp_path / "d", *EXPECTED) / "labels.csv").write_text(CLEAN, encoding="utf-8")
-    for source in ("d", shutil.make_archive("packed", "zip", tmp_path, "d")):
-        assert {path: label for path, (label, _) in contents(surveyed(source)).items()} == EXPECTED
+def test_a_folder_or_zip_whose_only_labels_are_in_a_table():
+    touch(f"d/{path}" for path in EXPECTED)
+    write("d/labels.csv", CLEAN)
+    assert labels("d") == labels(shutil.make_archive("packed", "zip", "d")) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("良品", "gbk"), ("кошка", "cp1251"), ("kočka", "cp1250"), ("ねこ", "cp932")]
+)
+def test_other_encodings_need_the_flag(read, name, encoding):
+    text = CLEAN.replace("chat noir", name).replace("b é.png,chien\n", "")
+    with pytest.raises(UserError, match="--encoding"):
+        read(text, encoding)
+    assert read(text, encoding, named=encoding)["img/007.jpg"] == name
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("klingon", "Unknown --encoding"), ("hex", "Unknown"), ("ascii", "not ascii")]
+)
+def test_a_wrong_encoding_is_named(read, name, message):
+    with pytest.raises(UserError, match=message):
+        read(CLEAN, named=name)
+
+
+def test_whole_numbers_lose_their_decimals(read):
+    assert read("file,label\nc.jpg,1.0\n007.jpg,0.0\n") == {"img/c.jpg": "1", "img/007.jpg": "0"}
+
+
+@pytest.mark.parametrize("form", ["{}.png", "{}"])
+def test_row_numbers_never_beat_the_column_of_files(form):
+    touch(f"{i}.png" for i in range(1, 7))
+    write("l.csv", ["id,shot,label", *(f"{i},{form.format(7 - i)},{'ab'[i > 3]}" for i in range(1, 7))])
+    assert labels("l.csv") == {f"{i}.png": "ba"[i > 3] for i in range(1, 7)}
+
+
+@pytest.mark.parametrize("cell", [r"C:\Users\me\s{}\view.jpg", "view.jpg"])
+def test_finding_a_file_takes_no_longer_among_many_of_one_name(cell):
+    def seconds(count):
+        files = Files(Path(), [f"all/s{i}/view.jpg" for i in range(count)])
+        files.find(cell.format(0), hints=["s0"])
+        started = time.process_time()
+        found = [files.find(cell.format(i % 50), hints=[f"s{i % 50}"]) for i in range(2000)]
+        assert found[7] == ["all/s7/view.jpg"]
+        return time.process_time() - started
+
+    assert seconds(10_000) < 10 * seconds(50)
