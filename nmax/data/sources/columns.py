@@ -15,8 +15,8 @@ ID = r"(id|uid|uuid|no|nr|num|number|code)"
 PLACE = r"site|location|hospital|cent(er|re)|clinic|farm|field|plot|station|person|group"
 ABOUT_THE_FILE = re.compile(
     r"\b(width|height|size|bytes|format|url|licen[cs]e|author|photographer|annotator|date|time|timestamp|created"
-    r"|updated|md 5|sha|hash|checksum|caption|comments?|notes?|remarks?|pred|predicted|predictions?|drafts?|confidence|k?fold"
-    r"|[xy] ?(min|max|\d)|bbox)\b"
+    r"|updated|md 5|sha|hash|checksum|caption|comments?|notes?|remarks?|pred|predicted|predictions?|drafts?"
+    r"|confidence|k?fold|[xy] ?(min|max|\d)|bbox)\b"
 )
 EMPTY = re.compile(r"|n/a|nan|null|#(n/a|[a-z]+[!?]|div/0!)|#{3,}|\[\]", re.IGNORECASE)
 """What spreadsheets and programs write where there is no value."""
@@ -109,6 +109,10 @@ def _among_one_hot(table: Table, column: int) -> bool:
     return column in binary and not splits and all(sum(map(bool, map(truth, cells))) == 1 for cells in rows)
 
 
+def heads_subjects(heading: str) -> bool:
+    return bool(re.fullmatch(rf"(.* )?({SUBJECT}) ?({ID}|name)?|({PLACE}) ?{ID}", words(heading)))
+
+
 def is_group(table: Table, column: int) -> bool:
     """Whether a column looks like the id of a patient, a video or a site: many values, shared between images."""
     name, cells = words(table.name(column)), table.columns[column]
@@ -121,7 +125,7 @@ def is_group(table: Table, column: int) -> bool:
         or named_like_a_photo(min(values))
     ):
         return False
-    if re.fullmatch(rf"(.* )?({SUBJECT}) ?({ID}|name)?|({PLACE}) ?{ID}", name):
+    if heads_subjects(name):
         return len(values) >= FEW_GROUPS
     coded = is_series(values) and min(values)[0].isalpha()
     return len(values) >= MANY_GROUPS and bool(coded or re.fullmatch(rf".+ {ID}|{PLACE}", name))

@@ -117,6 +117,8 @@ def _read_all(evidence: Evidence, files: Files, folder: Path, called: str, other
         except (UserError, OSError):
             evidence.unread.append(shown)
     evidence.tables = tables.merged(joins.by_id(found, unmatched))
+    if spec.file_column and evidence.tables and all(t.column(spec.file_column) is None for t in evidence.tables):
+        raise UserError(evidence.tables[0].lacks(spec.file_column, "--file-column"))
     evidence.unread += [document.shown for document in unmatched if _mentions_photos(document)]
 
 

@@ -67,7 +67,8 @@ class Files:
         *folders, name = wanted.casefold().split("/")
         for stem, suffix in ((name, ""), posixpath.splitext(name)):
             end = self._longest_end(folders, loosely(stem), bool(ELSEWHERE.match(wanted)))
-            key, found = (end,), self._by_end.get(end, [])
+            key: tuple[str, ...] = (end,)
+            found = self._by_end.get(end, [])
             if suffix:
                 key, found = self._narrowed(key, found, f"suffix {suffix}")
             if len(found) > 1:

@@ -16,22 +16,24 @@ def find_images(root: str | Path, ignored: Counter[str] | None = None, others: l
     """The images below `root`, as sorted relative paths. Other files are counted in `ignored`, and join `others`."""
     ignored, others = Counter() if ignored is None else ignored, [] if others is None else others
 
-    def walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
+    def walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
+        """`above` are the real paths of the folders on the way here, and last that of `folder`."""
         with os.scandir(folder) as entries:
             for entry in entries:
                 if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:
                     ignored["hidden"] += 1
-                elif os.path.isdir(entry):  # Unlike `entry.is_dir`, it does not raise on a loop of links.
-                    real = os.path.realpath(entry)
-                    if not any(Path(seen).is_relative_to(real) for seen in above) and not _is_run(real):
-                        yield from walk(entry.path, f"{prefix}{entry.name}/", above | {real})
+                elif os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # `is_dir` raises on a loop.
+                    real = os.path.realpath(entry) if entry.is_symlink() else os.path.join(above[-1], entry.name)
+                    leads_back = entry.is_symlink() and any(Path(seen).is_relative_to(real) for seen in above)
+                    if not leads_back and not _is_run(real):
+                        yield from walk(entry.path, f"{prefix}{entry.name}/", (*above, real))
                 elif named_like_a_photo(entry.name) or header_size(entry.path):
                     yield prefix + entry.name
                 else:
                     ignored[os.path.splitext(entry.name)[1].lower() or "no suffix"] += 1
                     others.append(prefix + entry.name)
 
-    return sorted(walk(os.fspath(root), "", frozenset({os.path.realpath(root)})))
+    return sorted(walk(os.fspath(root), "", (os.path.realpath(root),)))
 
 
 def _is_run(folder: str) -> bool:
@@ -44,7 +46,7 @@ class Tree:
     def __init__(self, paths: list[str], depth: int = 0) -> None:
         self.paths, self.depth = paths, depth
         self.loose: list[str] = []
-        below = defaultdict(list)
+        below: dict[str, list[str]] = defaultdict(list)
         for path in paths:
             name, *rest = path.split("/", depth + 1)[depth:]
             (below[name] if rest else self.loose).append(path)

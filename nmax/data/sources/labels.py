@@ -44,6 +44,7 @@ def pick(
     titled = [column for column in others if columns.heads_labels(table.name(column))]
     titled = [column for column in titled if any(table.columns[column])] or titled
     filled = [column for column in others if any(table.columns[column])]
+    filled = [c for c in filled if not (columns.heads_subjects(table.name(c)) and columns.is_group(table, c))]
     likely = [column for column in filled if _could_be_labels(table, column)]
     likely = [column for column in likely if not columns.is_group(table, column)] or ([] if folders else likely)
     likely = [column for column in likely if table.name(column)] or likely
@@ -54,7 +55,9 @@ def pick(
         return _from_one_hot(table, binary)
 
     sure = vouched[:1] if len(vouched) > 1 and not titled else vouched or titled or mentioned
-    rivals = _distinct(table, sure or likely or (filled if named else []))
+    repeating = [c for c in filled if len(set(table.columns[c])) < len(table.data) and not folders]
+    repeating = [column for column in repeating if not columns.is_about_the_file(table.name(column))]
+    rivals = _distinct(table, sure or likely or (filled if named else repeating))
     if len(rivals) > 1:
         if folders and not sure and all(NUMBER.fullmatch(table.columns[column][0]) for column in rivals):
             return None  # Boxes or measurements, beside folders that give the classes.

@@ -104,7 +104,7 @@ class Table:
         return _named(self.heading, len(self.columns) + 1, given)
 
     def lacks(self, given: str, flag: str) -> str:
-        return f"{self.shown} has no column {given!r}. Give {flag} one of: {self.titles(self.columns)}."
+        return f"{self.shown} has no column {given!r}. Give {flag} one of: {self.titles(range(len(self.columns) + 1))}."
 
 
 def shown(files: Iterable[str]) -> str:

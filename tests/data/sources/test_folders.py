@@ -121,8 +121,9 @@ def test_names_settle_which_level_has_the_classes(form):
     assert labels() == expected
 
 
-def test_a_file_that_cannot_be_read_counts_only_against_folders_whose_names_say_little():
-    touch(["d/00/1.jpg", "d/01/2.jpg", "d/truth.mat", *(f"e/{path}" for path in SORTED), "e/budget.xlsx"])
+@pytest.mark.parametrize("names", [("00", "01"), ("scans_a", "scans_b")])
+def test_a_file_that_cannot_be_read_counts_only_against_folders_whose_names_say_little(names):
+    touch([*(f"d/{name}/1.jpg" for name in names), "d/truth.mat", *(f"e/{path}" for path in SORTED), "e/budget.xlsx"])
     with pytest.raises(UserError, match=r"truth\.mat"):
         read()
     assert labels("e") == SORTED

@@ -93,6 +93,28 @@ def test_test_rows_without_labels_are_listed(test):
     assert (counts(), read().problems, len(read().unlabelled)) == ({"train": 18}, [], 12)
 
 
+@pytest.mark.parametrize("flag", ["file_column", "label_column"])
+def test_a_flag_that_names_no_column_is_an_error(flag):
+    touch(rows("d/{name}"))
+    write("d/l.csv", ["file,label", *rows("{name},{bird}")])
+    with pytest.raises(UserError, match=r"no column 'nest'.*'file', 'label'"):
+        read(**{flag: "nest"})
+
+
+def test_a_table_of_folds_gives_its_first():
+    touch(rows("d/{bird}/{name}"))
+    write("d/l.csv", ["fold,grp,file", *rows("1,{split},{name}"), *rows("2,train,{name}")])
+    assert by_name() == EXPECTED
+
+
+def test_files_of_splits_may_number_the_classes_that_another_names():
+    touch(rows("d/images/{name}"))
+    write("d/all.csv", ["file,species", *rows("{name},{bird}")])
+    for split in SPLITS:
+        write(f"d/{split}_subset0.csv", ["file,label", *rows("{name},{n}", split)])
+    assert by_name() == EXPECTED
+
+
 def test_a_list_for_each_class():
     touch(rows("d/{name}"))
     for bird in BIRDS:
@@ -229,6 +251,13 @@ def test_a_column_of_ids_gives_groups_unasked(heading, form, count):
     assert (groups(), f"grouped by column {heading!r}" in read().reading) == (count, bool(count))
     assert groups(group_by="none") == 0
     assert groups(group_by=heading) == groups(group_by="1") == len(set(rows(form)))
+
+
+def test_patients_are_never_taken_for_classes_unasked():
+    touch(rows("d/{name}"))
+    write("d/l.csv", ["file,patient_id", *rows("{name},{pair}")])
+    with pytest.raises(UserError, match="no column of labels"):
+        read("d/l.csv")
 
 
 def test_the_groups_of_a_file_without_labels_are_used_with_class_folders():

@@ -139,6 +139,7 @@ def _doubts(reading: Reading, evidence: Evidence, folders: list[tuple[str, Tree]
         return ["The splits have no class in common."]
     if len(names) > 1 and len(tree.folders) > 1 and len(tree.paths) - len(tree.loose) > 0.9 * len(reading.items):
         return [f"Nearly all images lie in the folders within {tree.place}. Give its path to use it alone."]
-    if evidence.unread and (len(names) == 1 or is_series(names)):
+    lettered = len({re.sub(r" [a-z]$", "", words(name)) for name in names}) == 1
+    if evidence.unread and (lettered or is_series(names)):
         return ["The folders' names say little, and there are files that may hold the labels."]
     return []
