@@ -49,6 +49,7 @@ def test_the_table_against_scipy(float64):
         "elu": np.where(X > 0, X, np.expm1(X)),
         "gelu": X * special.ndtr(X),
         "silu": X * special.expit(X),
+        "hard-swish": X * np.clip(X + 3, 0, 6) / 6,
         "mish": X * np.tanh(np.log1p(np.exp(X))),
     }
     for name, values in expected.items():
@@ -102,14 +103,14 @@ def test_a_learnt_gamma_starts_as_asked_in_any_module():
 def test_gammas_gradient_through_a_whole_model(float64):
     model, images = models.create("huang", 4, "nmaf-learned"), np.random.default_rng(0).random((4, 16, 16, 3))
     variables = jax.tree.map(jnp.float64, jax.jit(model.init)(jax.random.key(0), images))
-    flat = traverse_util.flatten_dict(variables["params"])
-    gammas = {path: value for path, value in flat.items() if path[-1] == "gamma_logit"}
+    params = traverse_util.flatten_dict(variables["params"])
+    gammas = {path: value for path, value in params.items() if path[-1] == "gamma_logit"}
     assert len(gammas) == 8
 
     @jax.jit
     @jax.value_and_grad
     def loss(gammas):
-        changed = variables | {"params": traverse_util.unflatten_dict(flat | gammas)}
+        changed = variables | {"params": traverse_util.unflatten_dict(params | gammas)}
         logits, _ = model.apply(changed, images, True, mutable=["batch_stats"], rngs={"dropout": jax.random.key(1)})
         return jax.nn.log_softmax(logits)[:, 0].mean()
 

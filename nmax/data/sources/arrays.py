@@ -21,7 +21,7 @@ def as_pixels(images: Any) -> np.ndarray:
     require(
         array.ndim == 4 and array.shape[-1] in (1, 3, 4) and array.size and array.dtype.kind in "buif",
         f"Images must be numbers of shape (count, height, width) or (count, height, width, 1, 3 or 4), "
-        f"not {array.dtype} of shape {array.shape}. Move the channels last.",
+        f"not {array.dtype} of shape {array.shape}. Move the channels last, and keep 1 or 3 bands.",
     )
     if array.dtype not in (np.uint8, np.uint16):
         white = {"b": 1, "f": 1}.get(array.dtype.kind, 255)
@@ -49,7 +49,8 @@ def read(data: Labelled | Mapping[str, Labelled], class_names: Sequence[str] | N
         items += [Item(f"{split}/{i}", label, str(split)) for i, label in enumerate(labels)]
     require(len({block.shape[1:] for block in blocks}) == 1, "The splits' images differ in shape. Make them alike.")
     pixels = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
-    return Listing("", "", items, pixels, list(class_names) if class_names else None)
+    reading = f"Labels{' and splits' if len(blocks) > 1 else ''} as they come with the images."
+    return Listing("", "", items, pixels, list(class_names) if class_names else None, reading)
 
 
 def _names(labels: Any, count: int, class_names: Sequence[str] | None) -> list[str]:
