@@ -45,7 +45,9 @@ def main(paper: str, tables: Mapping[str, Table]) -> None:
 
 
 def _show(table: Table, summary: Mapping[str, Any]) -> None:
-    seconds = table.published_seconds or [None] * len(table.published)
+    blank = [None] * len(summary["variants"])
+    published = table.published if len(table.published) == len(blank) else blank  # A flag may have merged variants.
+    seconds = table.published_seconds or blank
     console.table(
         ["variant", "published", "measured", "95% interval", "published s an epoch", "measured s an epoch"],
         (
@@ -57,6 +59,6 @@ def _show(table: Table, summary: Mapping[str, Any]) -> None:
                 epoch or "",
                 f"{variant['seconds_per_epoch']:.1f}",
             ]
-            for variant, accuracy, epoch in zip(summary["variants"], table.published, seconds, strict=True)
+            for variant, accuracy, epoch in zip(summary["variants"], published, seconds, strict=True)
         ),
     )

@@ -27,7 +27,7 @@ RECIPES: dict[str, Mapping[str, Any]] = {
         "flip": "alternate",
         "min_area": 0.5,
     },
-    **dict.fromkeys(("auto", "probe"), {"pretrained": True, "freeze": 1.0, "epochs": 1, "schedule": "linear"}),
+    **{name: {"pretrained": True, "freeze": 1.0, "epochs": 1, "schedule": "linear"} for name in ("auto", "probe")},
 }
 PROBING = ("auto", "probe")
 """The recipes that start by fitting a head to a frozen backbone."""

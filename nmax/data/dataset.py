@@ -1,5 +1,6 @@
 """A data set that is ready to use: decoded, labelled by one list of classes, and split."""
 
+import functools
 import os
 import zlib
 from collections import Counter, defaultdict
@@ -36,6 +37,16 @@ class Dataset:
     @property
     def counts(self) -> dict[str, int]:
         return {split: len(rows) for split, rows in self.splits.items()}
+
+    @property
+    def listed(self) -> np.ndarray:
+        """The rows of all the splits, in an order that does not depend on the files' names."""
+        return np.concatenate([self.splits[split] for split in SPLITS])
+
+    @functools.cached_property
+    def groups(self) -> np.ndarray:
+        """A number for each image, which it shares with those that must stay in one split with it."""
+        return _together(self.listing, self.decoded)
 
     @property
     def ids(self) -> np.ndarray:

@@ -22,15 +22,15 @@ from nmax.system.errors import listed, require
 def read(images: Any, framing: Framing, skip_unreadable: bool) -> Iterator[tuple[str, np.ndarray]]:
     """Each image's name and stored pixels. An array's name is its place in the input."""
 
-    def framed(named: tuple[str, Any]) -> tuple[str, np.ndarray | UnreadableError]:
-        name, image = named
+    def framed(pair: tuple[str, Any]) -> tuple[str, np.ndarray | UnreadableError]:
+        name, image = pair
         try:
             return name, _stored(image, framing)
         except UnreadableError as error:
             return name, error
 
     problems = []
-    for name, result in in_parallel(framed, list(_named(images))):
+    for name, result in in_parallel(framed, list(named(images))):
         if isinstance(result, UnreadableError):
             problems.append(f"{name}: {result}")
         elif skip_unreadable or not problems:
@@ -57,7 +57,7 @@ def _stored(image: Any, framing: Framing) -> np.ndarray:
     return framing.apply(framing.shown(samples))
 
 
-def _named(images: Any) -> Iterator[tuple[str, Any]]:
+def named(images: Any) -> Iterator[tuple[str, Any]]:
     shape: tuple[int, ...] = getattr(images, "shape", ())
     single = len(shape) == 2 or (len(shape) == 3 and shape[-1] in (1, 3, 4))
     inputs = [images] if single or isinstance(images, str | os.PathLike | Image.Image) else list(images)

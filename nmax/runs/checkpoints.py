@@ -1,6 +1,6 @@
 """Checkpoints that survive a kill at any moment. Only this module knows Orbax.
 
-A checkpoint is an Orbax folder with a manifest in it. The manifest holds the arrays' checksum, and is written last, once
+A checkpoint is an Orbax folder with a manifest in it. The manifest has the arrays' checksum, and is written last, once
 they have been read back. So nothing depends on renaming a folder in one step, which mounted drives may not do.
 """
 

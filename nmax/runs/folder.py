@@ -172,7 +172,7 @@ class RunFolder:
             yield writer.add_scalar
 
     def save(self, state: State, progress: Progress, best: Any | None) -> None:
-        """Add a checkpoint, after the `best` variables that it names, if those are new. Then drop what is not needed."""
+        """Add a checkpoint, after the `best` variables that it names if those are new, and drop older ones."""
         if best is not None:
             checkpoints.save(self.best(progress.best_epoch), best, {"temperature": progress.temperature})
         # The number of epochs is in the name too, since a state is saved both before and after validation.

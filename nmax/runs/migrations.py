@@ -241,7 +241,7 @@ def _names(model: nn.Module, size: int, channels: int) -> dict[str, str]:
     names: dict[str, str] = {}
     for prefix, network, (_, side, _, depth) in calls:
         layers = places.layers(network, side, depth)
-        paths = {"whitening": layer.weights for layer in layers if layer.kind == "whitening"}
+        paths: dict[str, Any] = {layer.kind: layer.weights for layer in layers if layer.kind == "whitening"}
         for i, layer in enumerate(layer for layer in layers if layer.kind not in ("whitening", "head")):
             paths |= {f"{layer.kind}{i}": layer.weights, f"norm{i}": layer.norm}
         paths |= {f"LearnedNMAF_{i}": path for i, path in enumerate(places.activations(network, side, depth))}

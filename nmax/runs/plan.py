@@ -157,7 +157,7 @@ def make(source: sources.Source, keywords: Mapping[str, Any], past: Past | None 
 def _recalled(
     source: sources.Source, flags: Mapping[str, Any], past: Past
 ) -> tuple[Specs, Dataset, View, tuple[str, ...]]:
-    """Like `survey`, but on the stored settings, view and splits. It also gives the settings that today's would lack."""
+    """Like `survey`, but on the stored settings, view and splits. It also names those that differ from today's."""
     stored, name = past.record, sources.name(source)
     spec = resolved(name, flags).source
     if (view := stored.view) is None:  # A study's variant that never started.

@@ -58,9 +58,10 @@ def finish(plan: Plan, progress: Progress, choice: Choice | None = None) -> None
             for i in test.argsort()
         ]
         low, high = scores["accuracy_interval"]
+        weights = "that stage" if choice else f"the weights of epoch {progress.best_epoch}"
         console.say(
             f"Test accuracy: {scores['accuracy']:.2%} (95% interval {low:.2%} to {high:.2%}) on {len(test):,} images, "
-            f"with {'that stage' if choice else f'the weights of epoch {progress.best_epoch}'}{' and --tta' * output.tta}."
+            f"with {weights}{' and --tta' * output.tta}."
         )
     summary = _summary(plan, progress, best, scores)
     files: dict[str, str | None] = {PREDICTIONS: storage.as_csv(("path", "label", "prediction", "confidence"), rows)}

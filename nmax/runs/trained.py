@@ -60,7 +60,7 @@ class Run:
         edited = own.edited(record.code, own.behaviour(self._own, self.view))
         require(
             not edited,
-            f"{self.path} was trained with a version of {edited} that computes something else. Give the one that it used.",
+            f"{self.path} had a version of {edited} that computes something else. Give that version.",
         )
         views = assembly.views(record.specs.order, record.specs.augmentation)
         self.classifier = Classifier(scorer, devices.replicate(variables, devices.mesh(local=True)), temperature, views)

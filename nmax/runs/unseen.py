@@ -21,7 +21,7 @@ from nmax.system.errors import UserError, require
 
 
 class Selection(NamedTuple):
-    """`left_out` counts the copies of training and validation images that were dropped, and `seen` any that were not."""
+    """Of the copies of training and validation images, `left_out` were dropped and `seen` were not."""
 
     data: Dataset
     split: str

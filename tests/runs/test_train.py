@@ -16,7 +16,7 @@ import nmax
 from nmax import UserError
 from nmax.config import recipes
 from nmax.data import splits
-from nmax.runs import checkpoints, narration, train
+from nmax.runs import checkpoints, fitting, narration, results
 from nmax.runs.folder import RunFolder
 from nmax.system import memory, signals, storage
 from nmax.training import loop
@@ -160,7 +160,7 @@ def test_a_drive_that_refuses_the_arrays_gives_one_message(tmp_path, caplog):
 
 
 def test_a_slow_drive_gets_few_checkpoints():
-    cadence = train.Cadence(minutes=10)
+    cadence = fitting.Cadence(minutes=10)
     assert cadence.is_due(epoch_ended=True)
     assert not cadence.is_due(epoch_ended=False)
     cadence.save_seconds = 30
@@ -272,7 +272,7 @@ def test_a_finished_result_stands_until_its_successor_is_whole(monkeypatch):
     chances = nmax.train(tinted(), **flags).probabilities(images)
     files = {name: Path("run", name).read_bytes() for name in ("summary.json", "predictions.csv")}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(train.results, "_summary", lambda *_: 1 / 0)
+        patch.setattr(results, "_summary", lambda *_: 1 / 0)
         nmax.train(tinted(), **flags | {"epochs": 5})
     assert files == {name: Path("run", name).read_bytes() for name in files}
     np.testing.assert_array_equal(nmax.load("run", model=Tiny()).probabilities(images), chances)
@@ -285,7 +285,7 @@ def test_what_is_stored_stands_when_defaults_and_the_rule_for_splits_change(phot
     expected = nmax.train(photos, **flags | {"epochs": 3}, out="unbroken")
     folder = nmax.train(photos, **flags).path
     monkeypatch.setitem(recipes.RECIPES, "paper", {"zoom": 0.3})
-    monkeypatch.setitem(recipes.RECIPES, "finetune", {**recipes.RECIPES["finetune"], "shift": 0.2})  # Changes the name.
+    monkeypatch.setitem(recipes.RECIPES, "auto", {**recipes.RECIPES["auto"], "shift": 0.2})  # Changes the name.
     monkeypatch.setattr(splits, "ranks", lambda digests, seed: digests)
     resumed = nmax.train(photos, **flags | {"epochs": 3})
     assert "init=gentle zoom=0.0" in capsys.readouterr().out

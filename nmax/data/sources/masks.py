@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from nmax.data.images.decode import FORMATS
+from nmax.data.images import formats
 from nmax.data.sources.names import is_storage, words
 
 MASK = r"masks?|trimaps?|seg|segmentations?|segmaps?|annotations?|labels?|gt|ground ?truths?"
@@ -64,7 +64,7 @@ def flat(root: Path, paths: list[str]) -> bool:
 
     def is_flat(path: str) -> bool:
         try:
-            with Image.open(root / path, formats=FORMATS) as image:
+            with (root / path).open("rb") as file, formats.opened(file) as image:
                 counts = image.resize((64, 64), Image.Resampling.NEAREST).convert("L").histogram()
         except Exception:  # Decoders raise errors of every kind, and a broken file is reported when it is decoded.
             return False
