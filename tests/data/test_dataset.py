@@ -59,3 +59,7 @@ def test_data_with_no_usable_image_is_refused_with_the_cause():
     root = write("d", {f"{label}/0.tif": tiff(np.zeros((4, 4, 13), np.uint16)) for label in "ab"})
     with pytest.raises(UserError, match=r"0\.tif: has 13 bands"):
         loaded(root)
+
+
+def test_the_digits_keep_their_splits():
+    assert loaded("digits").fingerprint().startswith("b9887173")

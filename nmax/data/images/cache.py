@@ -90,12 +90,12 @@ def paths(listing: Listing) -> list[str]:
 
 
 def load(listing: Listing, framing: Framing) -> Decoded:
-    pixels, index = _from_files(listing, framing) if listing.arrays is None else _from_arrays(listing.arrays, framing)
+    pixels, index = _from_files(listing, framing) if listing.arrays is None else _from_arrays(listing, framing)
     signatures, links = index["signatures"], neighbours.Links(*(index[name] for name in neighbours.Links._fields))
     numbers: dict[str, int] = {}
     labels = np.array([numbers.setdefault(item.label, len(numbers)) for item in listing.items])
     found = copies.find(signatures, links, labels)
-    signatures[:, signing.REACH] = found.reach
+    signatures[:, signing.REACH] = found.reach if _is_searched(listing) else found.reach // 4  # No links, no evidence.
     errors = dict(zip(index["failed"].tolist(), index["errors"].tolist(), strict=True))
     return Decoded(pixels, index["digests"], signatures, found, index["sizes"], errors)
 
@@ -125,18 +125,24 @@ def _by_type(image: np.ndarray) -> np.ndarray:
     return image
 
 
-def _from_arrays(images: np.ndarray, framing: Framing) -> tuple[Pixels, Index]:
+def _is_searched(listing: Listing) -> bool:
+    """Arrays smaller than a thumbnail all look alike, and a published set of them keeps its comparable splits."""
+    return listing.arrays is None or (min(listing.arrays.shape[1:3]) >= signing.SIDE and not listing.class_names)
+
+
+def _from_arrays(listing: Listing, framing: Framing) -> tuple[Pixels, Index]:
+    images, search = np.asarray(listing.arrays), _is_searched(listing)
     digests = exact = np.array([content_digest(_by_type(image).tobytes()) for image in images], np.uint64)
     if not is_plain(images):
         exact = np.array([content_digest(image.tobytes()) for image in images], np.uint64)
 
     def searched() -> Index:
         thumbnails = np.stack([signing.thumbnail(tones.shown_alone(samples_of(image))) for image in images])
-        return _searched(thumbnails, exact)
+        return _searched(thumbnails, exact, search)
 
     index = None
     if len(images) >= WORTH_CACHING:
-        name = storage.digest(FORMAT, images.shape, content_digest(exact.tobytes()))
+        name = storage.digest(FORMAT, images.shape, search, content_digest(exact.tobytes()))
         with contextlib.suppress(UserError, OSError), cache.entry("pixels", name) as folder:  # Arrays need no cache.
             index = _stored(folder) or _store(folder, searched())
     index = (index or searched()) | {"digests": digests, "failed": np.zeros(0, int), "errors": np.zeros(0, str)}
@@ -178,9 +184,9 @@ def _store(folder: Path, index: Index) -> Index:
     return index
 
 
-def _searched(thumbnails: np.ndarray, pixel_digests: np.ndarray) -> Index:
+def _searched(thumbnails: np.ndarray, pixel_digests: np.ndarray, search: bool = True) -> Index:
     signatures = signing.signed(thumbnails, pixel_digests)
-    return {"signatures": signatures, **neighbours.links(signatures)._asdict()}
+    return {"signatures": signatures, **neighbours.links(signatures if search else signatures[:0])._asdict()}
 
 
 def _read(path: str, framing: Framing) -> _Image | str:
