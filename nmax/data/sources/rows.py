@@ -102,7 +102,10 @@ def headed(rows: list[Row], column: int, names_image: Callable[[str], object]) -
             if first == above:
                 continue
         if len(filled) >= max(min(2, width), width - 1):
-            heading = row.cells
+            # A row of units may lie between the headings and the data.
+            upper = rows[max(above - 1, 0)]
+            headings_above = not titled and heads_files(upper.cell(column)) and len(upper.cells) == len(row.cells)
+            heading = upper.cells if headings_above and not is_comment(upper) else row.cells
             break
     return heading, [row for row in rows[first:] if row.cells != heading and not is_comment(row)]
 

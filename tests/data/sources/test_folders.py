@@ -114,7 +114,9 @@ def test_a_flag_picks_among_levels_that_could_both_be_the_classes(between):
     assert set(labels(label_column="folder2").values()) == set(BIRDS)
 
 
-@pytest.mark.parametrize("form", ["batch_{i}/{bird}", "{bird}/202{i}", "{bird[0]}/{bird}", "{bird}/{bird} {i}"])
+@pytest.mark.parametrize(
+    "form", ["batch_{i}/{bird}", "{bird}/202{i}", "{bird}/take {i}", "{bird[0]}/{bird}", "{bird}/{bird} {i}"]
+)
 def test_names_settle_which_level_has_the_classes(form):
     expected = {form.format(i=i, bird=bird) + f"/{i}.jpg": bird for i in range(2) for bird in BIRDS}
     touch(f"d/{path}" for path in expected)

@@ -42,6 +42,7 @@ def read(tmp_path):
         CLEAN.replace(",", " "),
         CLEAN.replace(",", " ").removeprefix("file label\n"),
         "# " + CLEAN,
+        "file,chien,chat noir\n-,-,-\nc.jpg,1,0\n007.jpg,0,1\nb é.png,1,0\n",
         CLEAN.replace("c.jpg", "https://example.org/media/0123abcd-c.jpg?size=2"),
         '"file","label"\n"1","c.jpg","chien"\n"2","007.jpg","chat noir"\n"3","b é.png","chien"\n',
         CLEAN.replace("007.jpg", "007"),

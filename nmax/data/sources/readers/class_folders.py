@@ -68,7 +68,8 @@ def weighed(evidence: Evidence, found: layout.Layout) -> list[Reading]:
     crossed = sum(parents[name] > max(1, len(names) / 2) for name in inner_names) > len(inner_names) / 2
     if crossed and all(is_storage(name) or is_subject(name) for name in names):
         return [inner]
-    dated = is_series(inner_names) and not is_series(names) and not inner_names <= set("0123456789")
+    # Years and takes are numbered, but only classes are numbered from 0.
+    dated = is_series(inner_names) and not is_series(names) and "0" not in inner_names
     if outer.objections or (crossed and not dated):
         (inner if outer.objections else outer).objections.append("The classes could be the outer or the inner folders.")
         inner.objections = inner.objections or ["The same folders recur within the outer ones."]
