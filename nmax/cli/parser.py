@@ -92,12 +92,12 @@ def parser() -> Parser:
     predict.add_argument("--threshold", type=float, metavar="X", help="decline to answer below this confidence")
     predict.add_argument("--reject-unknown", action="store_true", help="decline images that are unlike every class")
     predict.add_argument("--sort-into", metavar="DIR", help="copy each image into a folder of its predicted class")
-    predict.add_settings(("skip_unreadable", "tta"))
+    predict.add_settings(("skip_unreadable", "encoding", "tta"))
 
     embed = command("embed", "write each image's features", "run")
     embed.add_argument("paths", metavar="PATH", nargs="+", help="images, folders or zips")
     embed.add_argument("--out", metavar="FILE.npz", required=True, help="it gets the arrays paths and features")
-    embed.add_settings(("skip_unreadable",))
+    embed.add_settings(("skip_unreadable", "encoding"))
 
     export = command("export", "write a model that takes pixels and gives probabilities", "run")
     export.add_argument(

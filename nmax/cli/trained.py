@@ -67,7 +67,7 @@ def predict(
     if sort_into:
         from nmax.data import sorting, unlabelled
 
-        files = dict(unlabelled.named(paths))
+        files = dict(unlabelled.named(paths, flags.get("encoding")))
         count = sorting.copy_into(sort_into, [(files[result.path], result.prediction) for result in results])
         console.say(f"Copied {count:,} images into {sort_into}.")
 

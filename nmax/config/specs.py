@@ -28,7 +28,9 @@ class SourceSpec:
     preset: str | None = setting(None, "which paper's protocol a built-in data set follows")
     skip_unreadable: bool = setting(False, "leave out unreadable images and bad label rows", free=True)
     file_column: str | None = setting(None, "a label file's column of file names: name or number", free=True)
-    label_column: str | None = setting(None, "a label file's column of labels: name or number", free=True)
+    label_column: str | None = setting(
+        None, "the column of labels (name or number), one-hot columns a,b,c, or folder", free=True
+    )
     image_dir: str | None = setting(None, "the folder of a label file's images", free=True)
     encoding: str | None = setting(None, "the encoding of a label file and of an archive's names", free=True)
     group_by: str | None = setting(None, "a column, or folder, whose images stay in one split; none for no groups")

@@ -69,7 +69,7 @@ def findings(data: Dataset) -> list[Finding]:
         ("duplicates", "Duplicate groups within one class and split", lines(harmless)),
         ("tiny classes", f"Tiny classes, with fewer than {TINY} training images", tiny),
         ("unlabelled", "Images that have no label and are not used", unlabelled),
-        ("notes", "Notes on the label file", listing.notes),
+        ("notes", "Notes on the reading", listing.notes),
     ]
     found = [Finding(kind, f"{message} ({len(items):,})", items) for kind, message, items in cases if items]
     if len(trained) and trained.max() >= IMBALANCE * max(int(trained.min()), 1):

@@ -19,7 +19,9 @@ from nmax.system import console
 from nmax.system.errors import listed, require
 
 
-def read(images: Any, framing: Framing, skip_unreadable: bool) -> Iterator[tuple[str, np.ndarray]]:
+def read(
+    images: Any, framing: Framing, skip_unreadable: bool, encoding: str | None = None
+) -> Iterator[tuple[str, np.ndarray]]:
     """Each image's name and stored pixels. An array's name is its place in the input."""
 
     def framed(pair: tuple[str, Any]) -> tuple[str, np.ndarray | UnreadableError]:
@@ -30,7 +32,7 @@ def read(images: Any, framing: Framing, skip_unreadable: bool) -> Iterator[tuple
             return name, error
 
     problems = []
-    for name, result in in_parallel(framed, list(named(images))):
+    for name, result in in_parallel(framed, list(named(images, encoding))):
         if isinstance(result, UnreadableError):
             problems.append(f"{name}: {result}")
         elif skip_unreadable or not problems:
@@ -57,7 +59,7 @@ def _stored(image: Any, framing: Framing) -> np.ndarray:
     return framing.apply(framing.shown(samples))
 
 
-def named(images: Any) -> Iterator[tuple[str, Any]]:
+def named(images: Any, encoding: str | None = None) -> Iterator[tuple[str, Any]]:
     shape: tuple[int, ...] = getattr(images, "shape", ())
     single = len(shape) == 2 or (len(shape) == 3 and shape[-1] in (1, 3, 4))
     inputs = [images] if single or isinstance(images, str | os.PathLike | Image.Image) else list(images)
@@ -69,7 +71,7 @@ def named(images: Any) -> Iterator[tuple[str, Any]]:
         path = Path(image).expanduser()
         require(os.path.lexists(path), f"There is no file or folder {path}.")
         if path.is_dir() or archives.is_archive(path):
-            root = path if path.is_dir() else archives.unpack(path)
+            root = path if path.is_dir() else archives.unpack(path, encoding)
             found = find_images(root)
             require(found, f"There are no images in {path}.")
             yield from ((str(path / name), root / name) for name in found)

@@ -23,6 +23,9 @@ from nmax.runs.folder import REPORT, RunFolder
 from nmax.system import console, devices
 from nmax.system.errors import UserError, require
 
+type Chunks = Iterator[tuple[tuple[str, ...], np.ndarray]]
+"""Some images at a time: their paths and their stored pixels."""
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -94,6 +97,7 @@ class Run:
         tta: bool = False,
         skip_unreadable: bool = False,
         reject_unknown: bool = False,
+        encoding: str | None = None,
     ) -> list[Prediction]:
         """Classify files, folders, zips or arrays. The confidence is calibrated on the validation split.
 
@@ -102,33 +106,35 @@ class Run:
         require(top_k >= 1, f"--top-k {top_k} is out of range. Use 1 or more.")
         require(0 <= threshold <= 1, f"--threshold {threshold} is out of range. Use a value in [0, 1].")
         results = []
-        for path, chances, unknown in self._probabilities(images, tta, skip_unreadable, reject_unknown):
+        for path, chances, unknown in self._probabilities(
+            self._chunks(images, skip_unreadable, encoding), tta, reject_unknown
+        ):
             top = tuple((self.class_names[i], float(chances[i])) for i in np.argsort(-chances, kind="stable")[:top_k])
             results.append(Prediction(path, None if unknown or top[0][1] < threshold else top[0][0], top[0][1], top))
         return results
 
     def probabilities(self, images: Any, *, tta: bool = False) -> np.ndarray:
         """A row for each image, with a column for each of `class_names`."""
-        return np.stack([chances for _, chances, _ in self._probabilities(images, tta, False, False)])
+        return np.stack([chances for _, chances, _ in self._probabilities(self._chunks(images), tta, False)])
 
-    def embed(self, images: Any, *, skip_unreadable: bool = False) -> tuple[list[str], np.ndarray]:
+    def embed(
+        self, images: Any, *, skip_unreadable: bool = False, encoding: str | None = None
+    ) -> tuple[list[str], np.ndarray]:
         """The images' paths, and for each a row of the features that the head reads."""
-        parts = [(paths, self._features(pixels)) for paths, pixels in self._chunks(images, skip_unreadable)]
+        parts = [(paths, self._features(pixels)) for paths, pixels in self._chunks(images, skip_unreadable, encoding)]
         require(parts, "None of the images can be read.")
         return [path for paths, _ in parts for path in paths], np.concatenate([features for _, features in parts])
 
-    def _chunks(self, images: Any, skip_unreadable: bool) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
-        stream = unlabelled.read(images, self.view.framing, skip_unreadable)
+    def _chunks(self, images: Any, skip_unreadable: bool = False, encoding: str | None = None) -> Chunks:
+        stream = unlabelled.read(images, self.view.framing, skip_unreadable, encoding)
         batch = self.classifier.scorer.batch_size(devices.mesh(local=True))
         for chunk in itertools.batched(stream, 32 * batch, strict=False):
             paths, pixels = zip(*chunk, strict=True)
             yield paths, np.stack(pixels)
 
-    def _probabilities(
-        self, images: Any, tta: bool, skip_unreadable: bool, reject: bool
-    ) -> Iterator[tuple[str, np.ndarray, bool]]:
+    def _probabilities(self, chunks: Chunks, tta: bool, reject: bool) -> Iterator[tuple[str, np.ndarray, bool]]:
         mesh, classifier = devices.mesh(local=True), self.classifier
-        for number, (paths, pixels) in enumerate(self._chunks(images, skip_unreadable)):
+        for number, (paths, pixels) in enumerate(chunks):
             few = number == 0 and len(paths) <= mesh.size  # One photo needs no padding.
             features = self._features(pixels) if reject else None
             unknown = [False] * len(paths) if features is None else self._novelty.is_unknown(features)

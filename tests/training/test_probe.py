@@ -15,7 +15,7 @@ def test_the_head_and_the_held_out_answers_are_scikit_learns():
     fitted = probe.fit(features, labels, 4, folds)
     centred = features - features.mean(0)
     x = np.column_stack([centred / np.sqrt(np.square(centred).sum(1).mean()), np.ones(300)])
-    oracle = LogisticRegression(C=1 / fitted.penalty, fit_intercept=False, tol=1e-8, max_iter=1000)
+    oracle = LogisticRegression(alpha=fitted.penalty, fit_intercept=False, tol=1e-8, max_iter=1000)
     ours = calibration.probabilities(np.concatenate(list(fitted.head.logits(features))), 1)
     np.testing.assert_allclose(ours, oracle.fit(x, labels).predict_proba(x), atol=0.03)
     held_out = cross_val_predict(oracle, x, labels, cv=PredefinedSplit(folds), method="predict_proba")

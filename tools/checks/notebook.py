@@ -18,7 +18,7 @@ import importlib.metadata, sys
 import matplotlib.pyplot, numpy, PIL.Image, requests
 owners = importlib.metadata.packages_distributions()
 held = {"jax", "jaxlib", *(owner for name in list(sys.modules) for owner in owners.get(name, ()))}
-held = {name: importlib.metadata.version(name) for name in held}
+held = {name: importlib.metadata.version(name) for name in held - {"chardet"}}  # The notebook imports that anew.
 """
 AFTER = """
 replaced = {name for name, version in held.items() if importlib.metadata.version(name) != version}
@@ -26,7 +26,8 @@ assert not replaced, f"The install replaced {replaced}."
 from pathlib import Path
 for i in range(40):
     PIL.Image.effect_noise((8, 8), 50).save(f"{i}.png")
-Path("labels.csv").write_text("file,label\\n" + "".join(f"{i}.png,{('Bär', 'Löwe')[i % 2]}\\n" for i in range(40)), "cp1252")
+rows = "".join(f"{i}.png,{('Bär', 'Löwe')[i % 2]}\\n" for i in range(40))
+Path("labels.csv").write_text("file,label\\n" + rows, "cp1252")
 assert nmax.train("labels.csv", model="cnn-a", epochs=1, report=False).class_names == ["Bär", "Löwe"]
 """
 

@@ -1,5 +1,6 @@
 """Unpacks zip and tar archives into the cache, within limits."""
 
+import mmap
 import os
 import re
 import shutil
@@ -7,6 +8,7 @@ import tarfile
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any, BinaryIO
 
 from nmax.data.sources import text
 from nmax.system import cache, storage
@@ -14,6 +16,8 @@ from nmax.system.errors import UserError, first_line, require
 
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 UTF8_FLAG = 0x800
+HEADERS = {b"PK\x03\x04": (6, 26, 30), b"PK\x01\x02": (8, 28, 46)}
+"""In a zip's two kinds of header: where the flags, the length of the name and the name lie."""
 MAX_BYTES = 256 << 30
 MAX_FILES = 5_000_000
 MAX_RATIO = 200
@@ -26,6 +30,7 @@ def is_archive(path: Path) -> bool:
 
 def unpack(archive: Path, encoding: str | None = None) -> Path:
     """The folder that holds the archive's files. It is made anew when the archive changes."""
+    text.check_encoding(encoding)
     with cache.entry("unpacked", storage.digest(str(archive.resolve()), encoding)) as home:
         folder = home / storage.digest(storage.stamp(archive))
         if not folder.is_dir():
@@ -53,7 +58,7 @@ def unpack(archive: Path, encoding: str | None = None) -> Path:
 
 
 def _unzip(archive: Path, folder: Path, encoding: str | None) -> None:
-    with zipfile.ZipFile(archive) as opened:
+    with archive.open("rb") as file, zipfile.ZipFile(_unflagged(file) if encoding else file) as opened:
         members = opened.infolist()
         _check_limits(archive, len(members), sum(member.file_size for member in members))
         # Only some names say that they are UTF-8. zipfile reads the rest as cp437, which keeps their bytes.
@@ -70,6 +75,19 @@ def _unzip(archive: Path, folder: Path, encoding: str | None) -> None:
         for member in members:
             member.filename = member.filename.replace("\\", "/")
             opened.extract(member, folder)
+
+
+def _unflagged(file: BinaryIO) -> Any:
+    """A zip in which no name claims to be UTF-8 when it is not, as some writers have it. zipfile would refuse those."""
+    if not os.fstat(file.fileno()).st_size:
+        return file
+    content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)  # Changes stay in memory.
+    for signature, (flags, length, name) in HEADERS.items():
+        for at in [match.start() for match in re.finditer(signature, content)]:
+            raw = content[at + name : at + name + int.from_bytes(content[at + length : at + length + 2], "little")]
+            if raw.decode(errors="ignore").encode() != raw:
+                content[at + flags + 1] &= ~(UTF8_FLAG >> 8)
+    return content
 
 
 def _untar(archive: Path, folder: Path, encoding: str | None) -> None:

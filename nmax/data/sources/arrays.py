@@ -47,7 +47,8 @@ def read(data: Labelled | Mapping[str, Labelled], class_names: Sequence[str] | N
         blocks.append(as_pixels(pair[0]))
         labels = _names(pair[1], len(blocks[-1]), class_names)
         items += [Item(f"{split}/{i}", label, str(split)) for i, label in enumerate(labels)]
-    require(len({block.shape[1:] for block in blocks}) == 1, "The splits' images differ in shape. Make them alike.")
+    kinds = {(block.shape[1:], block.dtype) for block in blocks}
+    require(len(kinds) == 1, "The splits' images differ in shape or in depth. Make them alike.")
     pixels = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
     reading = f"Labels{' and splits' if len(blocks) > 1 else ''} as they come with the images."
     return Listing("", "", items, pixels, list(class_names) if class_names else None, reading)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 
+from nmax.data.listing import SPLITS
 from nmax.data.sources import columns
 from nmax.data.sources.evidence import Evidence
 from nmax.data.sources.names import PERSON, SUBJECT, is_storage, is_subject, loosely, split_within, words
@@ -11,6 +12,7 @@ from nmax.data.sources.tables import Table
 from nmax.system.errors import require
 
 NONE, FOLDER = "none", "folder"
+FRAME = re.compile(r"(?P<id>(.*/)?[^/]*\d[^/]*?)[ _.-]+\(?[^\W\d_]*(?P<count>\d+)\)?\.\w+")
 
 
 def apply(reading: Reading, evidence: Evidence) -> str:
@@ -26,7 +28,7 @@ def apply(reading: Reading, evidence: Evidence) -> str:
             groups, f"--group-by folder finds no folders in {evidence.shown or '.'} but those of classes and splits."
         )
     else:
-        source, groups = _by_evident_column(reading, evidence) or _by_evident_folder(reading)
+        source, groups = _by_evident_column(reading, evidence) or _by_evident_folder(reading) or _by_name(reading)
     reading.items |= {path: reading.items[path]._replace(group=group) for path, group in groups.items()}
     undo = "" if given else "; --group-by none turns that off"
     return f"{source} ({len(set(groups.values())):,} groups{undo})" if groups else ""
@@ -74,14 +76,29 @@ def _by_evident_column(reading: Reading, evidence: Evidence) -> tuple[str, dict[
     return source, groups
 
 
-def _by_evident_folder(reading: Reading) -> tuple[str, dict[str, str]]:
+def _by_evident_folder(reading: Reading) -> tuple[str, dict[str, str]] | None:
     groups = _by_folder(reading)
     names = {group.rpartition("/")[2] for group in groups.values()}
     count, classes = len(set(groups.values())), len({item.label for item in reading.items.values()})
     subjects = all(map(is_subject, names)) and count >= columns.FEW_GROUPS
     ids = len(names) >= columns.MANY_GROUPS and all(re.search(r"\d", name) for name in names)
     evident = (subjects or ids) and 2 * classes <= count < len(groups) and len(groups) > len(reading.items) / 2
-    return "folder", groups if evident else {}
+    return ("folder", groups) if evident else None
+
+
+def _by_name(reading: Reading) -> tuple[str, dict[str, str]]:
+    """Names such as `00007_00012` or `clip3_frame12`: an id, and then a count that starts again for each id."""
+    counts, groups, ids = defaultdict(list), {}, defaultdict(set)
+    for path, item in reading.items.items():
+        if match := FRAME.fullmatch(path):
+            groups[path] = match["id"]
+            counts[match["id"]].append(int(match["count"]))
+            ids[item.label].add(match["id"])
+    starts = Counter(min(numbers) for numbers in counts.values() if len(numbers) > 1)
+    restarts = max(starts.values(), default=0) > len(counts) / 2
+    # With fewer ids than splits in a class, they are more likely its parts or sources than its videos.
+    many = len(counts) >= columns.MANY_GROUPS and all(len(found) > len(SPLITS) for found in ids.values())
+    return "the start of the files' names", groups if restarts and many and len(groups) > len(reading.items) / 2 else {}
 
 
 def _by_folder(reading: Reading) -> dict[str, str]:

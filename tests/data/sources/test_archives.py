@@ -73,3 +73,14 @@ def test_an_archive_past_the_limit_is_refused(photos, monkeypatch, format):
     monkeypatch.setattr(archives, "MAX_BYTES", 1000)
     with pytest.raises(UserError, match="limit"):
         read(shutil.make_archive("packed", format, photos))
+
+
+def test_the_flag_opens_a_zip_whose_names_wrongly_claim_to_be_utf8():
+    with zipfile.ZipFile("names.zip", "w") as archive:
+        for name in ("éé/1.png", "üü/1.png"):
+            archive.writestr(name, b"")
+    content = Path("names.zip").read_bytes().replace("éé".encode(), "表紙".encode("cp932"))
+    Path("names.zip").write_bytes(content.replace("üü".encode(), "椅子".encode("cp932")))
+    with pytest.raises(UserError, match=r"in doubt.*--encoding"):
+        read("names.zip")
+    assert set(labels("names.zip", encoding="cp932").values()) == {"表紙", "椅子"}
