@@ -2,5 +2,6 @@
 
 from nmax.export.deployed import Deployed
 from nmax.export.formats import format_for, write
+from nmax.export.samples import Report, Samples
 
-__all__ = ["Deployed", "format_for", "write"]
+__all__ = ["Deployed", "Report", "Samples", "format_for", "write"]

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from nmax.export.deployed import Deployed
+from nmax.export.samples import Report, Samples
 from nmax.system import outputs, storage
 from nmax.system.errors import require, unknown
 
@@ -66,8 +67,13 @@ def format_for(name: Path | None, format: str | None) -> str:
     return chosen
 
 
-def write(model: Deployed, format: str, path: Path, reference: Runner, force: bool = False) -> None:
-    """Export `model`, if it gives the probabilities of `reference`."""
+def write(
+    model: Deployed, format: str, path: Path, reference: Runner, force: bool = False, quantize: Samples | None = None
+) -> Report | None:
+    """Export `model`, if it gives the probabilities of `reference`. With `quantize`, in int8, and report on that."""
+    require(
+        quantize is None or format == "onnx", f"--quantize is for ONNX, not {format}. Use --format onnx, or drop it."
+    )
     artefact = FORMATS[format](model)
     for pixels in _probes(model.scorer.view.framing.side):
         got, expected = (np.log(np.maximum(np.asarray(run(pixels)), 1e-30)) for run in (artefact.run, reference))
@@ -77,6 +83,11 @@ def write(model: Deployed, format: str, path: Path, reference: Runner, force: bo
             f"The export's log-probabilities are off by {error:.3g}, so nothing was written. Try another --format.",
         )
     files: dict[Path, str | bytes] = {path: artefact.content}
+    report = None
+    if quantize is not None:
+        from nmax.export import quantisation
+
+        files[path], report = quantisation.quantised(artefact.content, quantize)
     if format == "stablehlo":  # It has no place for metadata.
         about = {"function": model.nmax_classifier.__name__, "class_names": model.class_names, "jax": jax.__version__}
         files[path.with_name(path.name + ".json")] = storage.as_json(about | model.scorer.view.framing.metadata())
@@ -84,6 +95,7 @@ def write(model: Deployed, format: str, path: Path, reference: Runner, force: bo
         outputs.claim(file, force, content)
     for file, content in files.items():
         outputs.write(file, content, force)
+    return report
 
 
 def _probes(side: int) -> list[np.ndarray]:
