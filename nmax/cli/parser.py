@@ -103,6 +103,7 @@ def parser() -> Parser:
     export.add_argument(
         "--format", choices=("onnx", "stablehlo"), help="by default as the suffix of --out says, or onnx"
     )
+    export.add_argument("--quantize", choices=("int8",), help="write an ONNX file of about a quarter the size")
     export.add_argument("--out", metavar="FILE", help="by default model.FORMAT in the run folder")
 
     compare = command("compare", "train variants over several seeds, and say which is better", "data")

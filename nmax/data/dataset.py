@@ -57,6 +57,10 @@ class Dataset:
     def problems(self) -> list[str]:
         return self.listing.problems + _faults(self.listing, self.decoded)
 
+    def sample(self, split: str, most: int | None) -> np.ndarray:
+        """At most this many rows of a split, with the classes in proportion."""
+        return splits.stratified(self.splits[split], self.labels, splits.ranks(self.decoded.digests, 0), most)
+
     def fingerprint(self) -> str:
         """Stands for the images, their labels and their splits, wherever the files lie and whatever they are called."""
         parts = [(self.decoded.digests[rows].tobytes(), self.labels[rows].tobytes()) for rows in self.splits.values()]
@@ -115,10 +119,7 @@ def assembled(
 
 def limited(data: Dataset, limit: int | None) -> Dataset:
     """`data` with at most `limit` images a split."""
-    rank = splits.ranks(data.decoded.digests, 0)
-    return replace(
-        data, splits={s: splits.stratified(rows, data.labels, rank, limit) for s, rows in data.splits.items()}
-    )
+    return replace(data, splits={split: data.sample(split, limit) for split in data.splits})
 
 
 def _faults(listing: Listing, images: cache.Decoded) -> list[str]:

@@ -15,6 +15,7 @@ import numpy as np
 from nmax.data.feed import Feed
 from nmax.data.images.cache import Pixels, content_digest
 from nmax.evaluation.scorer import Scorer, Variables
+from nmax.models import for_inference
 from nmax.system import cache, console, devices, storage
 from nmax.system.errors import UserError, require
 
@@ -81,7 +82,9 @@ class Extractor:
 
     @functools.cached_property
     def _placed(self) -> Any:
-        return jax.device_put(self.variables, devices.replicated(devices.mesh(local=True)))
+        return jax.device_put(
+            for_inference(self.scorer.model, self.variables), devices.replicated(devices.mesh(local=True))
+        )
 
     @functools.cached_property
     def _checksum(self) -> str:

@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from nmax.data import splits
 from nmax.data.dataset import Dataset
 from nmax.evaluation.features import parts
 
@@ -40,8 +39,7 @@ class Novelty:
 
 def learn(data: Dataset, features: Callable[[np.ndarray], np.ndarray]) -> Novelty:
     """From a sample of the training and validation images, whose rows `features` takes."""
-    rank = splits.ranks(data.decoded.digests, 0)
-    train, val = (splits.stratified(data.splits[split], data.labels, rank, most) for split, most in MOST_IMAGES.items())
+    train, val = (data.sample(split, most) for split, most in MOST_IMAGES.items())
     found = features(np.concatenate([train, val]))
     return Novelty.fit(found[: len(train)], data.groups[train], found[len(train) :])
 

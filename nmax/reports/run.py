@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from nmax.config.specs import AugmentationSpec
-from nmax.data import audit, splits
+from nmax.data import audit
 from nmax.data.augment import augmented
 from nmax.data.dataset import Dataset
 from nmax.data.view import add_fixed_noise, unit_range
@@ -99,7 +99,7 @@ def _scored(run: Evidence, answers: metrics.Answers) -> dict[str, Any]:
 
 def _noise_curve(run: Evidence, known: metrics.Answers) -> tuple[list[tuple[float, float, float, float]], int]:
     data, most = run.data, int(np.clip(NOISE_PIXELS // run.classifier.scorer.view.size**2, 200, 1000))
-    chosen = np.isin(run.rows, splits.stratified(run.rows, data.labels, splits.ranks(data.decoded.digests, 0), most))
+    chosen = np.isin(run.rows, data.sample(run.split, most))
     rows, points = run.rows[chosen], []
     for level in sorted({*NOISE_LEVELS, run.augmentation.noise}):
         is_known = level == run.augmentation.noise and not run.summary["tta"]

@@ -55,7 +55,7 @@ class Probed(Stage):
     def mirrors_harmlessly(self) -> bool:
         """Whether every class is known well enough to tell, and is still known in a mirror."""
         data, head = self.plan.data, Head.of(self.variables)
-        rows = splits.stratified(data.splits["val"], data.labels, data.decoded.digests, MIRROR_IMAGES)
+        rows = data.sample("val", MIRROR_IMAGES)
         if _least_recall(self.held_out) < LEAST_RECALL:
             return False
         plain = Answers.of(head.logits(self.features(rows)), data.labels[rows])

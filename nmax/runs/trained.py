@@ -13,6 +13,7 @@ import numpy as np
 
 from nmax.config.schema import Config, checked
 from nmax.data import sources, unlabelled
+from nmax.data.dataset import Dataset
 from nmax.evaluation import calibration, metrics, novelty
 from nmax.evaluation.classifier import Classifier
 from nmax.evaluation.features import Extractor, Head
@@ -23,6 +24,7 @@ from nmax.runs.folder import REPORT, RunFolder
 from nmax.system import console, devices
 from nmax.system.errors import UserError, require
 
+QUANTIZE_IMAGES = {"train": 256, "val": 2000}
 type Chunks = Iterator[tuple[tuple[str, ...], np.ndarray]]
 """Some images at a time: their paths and their stored pixels."""
 
@@ -158,11 +160,15 @@ class Run:
         """The recipes `auto` and `probe` store it. Other runs learn it from their data."""
         if stored := self.folder.novelty():
             return stored
-        try:
-            data = unseen.own_data(self._record, self.folder.roll(), self.view.framing, {})
-        except UserError as error:
-            raise UserError(f"--reject-unknown needs this run's training images, or --recipe auto. {error}") from error
+        data = self._own_data("--reject-unknown")
         return novelty.learn(data, functools.partial(self._features, data.decoded.pixels))
+
+    def _own_data(self, purpose: str) -> Dataset:
+        require(self.config.data != sources.ARRAYS, f"{purpose} needs this run's training images, which were arrays.")
+        try:
+            return unseen.own_data(self._record, self.folder.roll(), self.view.framing, {})
+        except UserError as error:
+            raise UserError(f"{purpose} needs this run's training images, where they were. {error}") from error
 
     def evaluate(
         self,
@@ -192,10 +198,17 @@ class Run:
             for x in levels
         ]
 
-    def export(self, out: str | os.PathLike[str] | None = None, format: str | None = None, force: bool = False) -> Path:
+    def export(
+        self,
+        out: str | os.PathLike[str] | None = None,
+        format: str | None = None,
+        force: bool = False,
+        quantize: str | None = None,
+    ) -> Path:
         """Write the model with its preprocessing as `onnx` or `stablehlo`, once it is seen to give the same answers.
 
         Without `format`, the suffix of `out` picks it. `force` replaces a file that is not nmax's own.
+        `quantize="int8"` writes a smaller ONNX file, if it agrees with this model on the validation split.
         """
         from nmax import export
 
@@ -204,5 +217,11 @@ class Run:
         path = path or self.path / f"model.{format}"
         weights, temperature = jax.device_get(self.variables), self.classifier.temperature
         deployed = export.Deployed(self._scorer("plain"), weights, temperature, self.class_names)
-        export.write(deployed, format, path, self.probabilities, force)
+        require(quantize in (None, "int8"), f"--quantize takes int8, not {quantize!r}.")
+        samples = None
+        if quantize:
+            data = self._own_data("--quantize")
+            samples = export.Samples(*(data.decoded.pixels[data.sample(*each)] for each in QUANTIZE_IMAGES.items()))
+        if report := export.write(deployed, format, path, self.probabilities, force, samples):
+            console.say(report.text())
         return path

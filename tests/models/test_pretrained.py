@@ -80,7 +80,7 @@ def test_frozen_layers_keep_their_weights_and_statistics(tensors, photos):
         photos, model="resnet18", pretrained="weights.safetensors", freeze=0.9, size=16, epochs=1, report=False
     )
     assert (run.config.model, run.config.recipe, run.view.mean) == ("resnet18", "finetune", (0.485, 0.456, 0.406))
-    before = pretrained.port("resnet18", tensors, cost.shapes(run.scorer.model, 16))
+    before = pretrained.port("resnet18", tensors, cost.shapes(run.classifier.scorer.model, 16))
     same = traverse_util.flatten_dict(jax.tree.map(np.array_equal, dict(run.variables), before), sep="/")
     backbone = {name for name in same if "/backbone/" in name}
     assert {name for name in backbone if not same[name]} == {name for name in backbone if "stage4/block2" in name}

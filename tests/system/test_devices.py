@@ -129,7 +129,9 @@ def test_every_models_step_lowers_for_accelerators(name):
     # The CPU's forms would show as products of patches, with no convolution.
     assert any("convolution" in line for line in products)
     dense = sum(leaf.ndim == 2 for leaf in jax.tree.leaves(state.params["backbone"]))
-    assert sum("dot_general" in line for line in products) <= 10 + 6 * dense  # Resampling, the head and dense layers.
+    assert (
+        sum("dot_general" in line for line in products) <= 10 + 6 * dense
+    )  # Resampling, the head, dense layers, attention.
 
 
 @pytest.mark.core
