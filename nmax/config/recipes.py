@@ -42,7 +42,7 @@ TRAINING_FLAGS = frozenset(
 """One of these asks for gradient descent, so it makes the default `finetune` where it would be `auto`."""
 SCRATCH_STAGE = {"recipe": "fast", "model": "speednet", "width": 0.5}
 TUNING_STAGE = {"recipe": "finetune", "freeze": 0.66, "lr": 1e-4, "shift": 0.03}
-TUNING_IMAGES, TUNING_EPOCHS = 6000, 8
+TUNING_IMAGES, TUNING_EPOCHS = 4000, 5
 """That stage sees about this many images, in at least one epoch and at most this many."""
 LEARNING_RATES = {"adam": 1e-3, "muon": 0.07}
 """For an optimiser that is not the recipe's own."""

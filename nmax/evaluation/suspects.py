@@ -19,10 +19,6 @@ class Suspect(NamedTuple):
 
 
 def find(rows: np.ndarray, held_out: Answers) -> list[Suspect]:
-    """The likeliest first."""
-    odds = np.log(held_out.raw_confidence) + held_out.losses
-    scores = 1 / (1 + np.exp(-odds))
-    order = np.argsort(-odds, kind="stable")
-    return [
-        Suspect(int(rows[i]), int(held_out.guesses[i]), float(scores[i])) for i in order if scores[i] >= LEAST_SCORE
-    ]
+    scores = 1 / (1 + np.exp(-held_out.losses) / held_out.raw_confidence)
+    doubted = np.flatnonzero(scores >= LEAST_SCORE)
+    return [Suspect(int(rows[i]), int(held_out.guesses[i]), float(scores[i])) for i in doubted]

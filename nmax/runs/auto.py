@@ -9,8 +9,7 @@ import numpy as np
 
 from nmax.config import recipes
 from nmax.data import sources
-from nmax.evaluation import metrics, novelty, suspects
-from nmax.evaluation.features import Head
+from nmax.evaluation import novelty, suspects
 from nmax.evaluation.metrics import Answers
 from nmax.models import registry
 from nmax.runs import fitting, results, stages
@@ -23,7 +22,7 @@ from nmax.training.loop import DivergedError
 from nmax.training.state import Progress
 
 ENOUGH = 0.95
-"""There is room while the held-out accuracy is surely below this: by the top of its 95% interval."""
+"""There is room while the held-out accuracy is surely below this."""
 POOR = 0.8
 """Surely below this, the pretrained features do not fit the task, and a network from scratch is worth a try."""
 SMALL_SIDE = 64
@@ -59,12 +58,11 @@ def _choose(plan: Plan) -> dict[str, Any]:
     def attempt[T: Stage](make: Callable[[], T]) -> T:
         started = time.monotonic()
         stage = make()
-        seconds, (right, count) = time.monotonic() - started, stage.right
+        seconds = time.monotonic() - started
         log.append({"name": stage.name, "val_accuracy": stage.accuracy, "seconds": seconds, "kept": False})
         scores = [f"validation accuracy {stage.accuracy:.2%}"] if stage.accuracy is not None else []
-        scores += [f"{right / count:.2%} of {count:,} held-out answers right"] * (
-            isinstance(stage, Probed) and count > 0
-        )
+        if isinstance(stage, Probed) and len(stage.rows):
+            scores.append(f"{stage.held_out.right.mean():.2%} of all {len(stage.rows):,} held-out answers right")
         console.say(f"Stage {len(log)}, {stage.name}: {'; '.join([*scores, console.duration(seconds)])}")
         return stage
 
@@ -86,9 +84,9 @@ def _choose(plan: Plan) -> dict[str, Any]:
         "record": replace(best.plan.record, specs=specs, given=plan.record.given).as_json(),
         "progress": asdict(best.progress),
         "stages": log,
-        "suspects": [(int(places[row]), *rest) for row, *rest in _suspects(probe, probe is best)],
+        "suspects": [(int(places[row]), *rest) for row, *rest in _suspects(probe, best)],
     }
-    known = novelty.learn(plan.data, lambda rows: stages.features(best.plan, best.variables, rows))
+    known = novelty.learn(plan.data, best.features)
     plan.folder.adopt(best.variables, best.progress, choice, known)
     return choice
 
@@ -98,20 +96,15 @@ def _best[T: Stage](done: list[T]) -> T:
     return max(done, key=lambda stage: stage.accuracy or 0)
 
 
-def _below(level: float, done: list[Stage]) -> bool:
-    right, count = _best(done).right
-    return metrics.interval(right / count, count)[1] < level
-
-
 def _escalations(first: Probed, done: list[Stage]) -> Iterator[Callable[[], Stage]]:
     """The stages that are worth a try, each decided once those before it are `done`."""
     plan, data, model = first.plan, first.plan.data, first.plan.specs.model
     native, side = sources.native_side(data.listing), int(np.median(data.decoded.sizes[data.splits["train"]].max(1)))
     backbone = {"model": model.model, "pretrained": model.pretrained}
     usual, fixed = registry.entry(model.model).size, set(plan.record.given)
-    if _below(ENOUGH, done) and "size" not in fixed and not plan.parent and plan.view.size < usual <= side:
+    if _best(done).is_below(ENOUGH) and "size" not in fixed and not plan.parent and plan.view.size < usual <= side:
         yield lambda: stages.probed(stages.replanned(plan, "larger", native, **backbone, recipe="probe", size=usual))
-    if not _below(ENOUGH, done):
+    if not _best(done).is_below(ENOUGH):
         return
     probe = _best([stage for stage in done if isinstance(stage, Probed)])
     flip = {} if "flip" in fixed else {"flip": "alternate" if probe.mirrors_harmlessly() else "none"}
@@ -133,17 +126,22 @@ def _escalations(first: Probed, done: list[Stage]) -> Iterator[Callable[[], Stag
     may_replace = not fixed & {"model", "pretrained", "freeze"}
     if may_replace and side <= SMALL_SIDE:
         yield scratch
-    if _below(ENOUGH, done):
+    if _best(done).is_below(ENOUGH):
         yield tuned
-    if may_replace and side > SMALL_SIDE and _below(POOR, done):
+    if may_replace and side > SMALL_SIDE and _best(done).is_below(POOR):
         yield scratch
 
 
-def _suspects(probe: Probed, kept: bool) -> list[suspects.Suspect]:
-    """Over every split. The choice is made by now, so the test split cannot sway it."""
-    data, rows, answers = probe.plan.data, probe.rows, probe.held_out
-    if len(test := data.splits["test"]):  # The kept model's test needs these features in float32 anyway.
-        logits = Head.of(probe.variables).logits(probe.features(test, "float32" if kept else None))
-        pairs = zip(answers, Answers.of(logits, data.labels[test]), strict=True)
-        rows, answers = np.concatenate([rows, test]), Answers(*map(np.concatenate, pairs))
-    return suspects.find(rows, answers)
+def _suspects(probe: Probed, best: Stage) -> list[suspects.Suspect]:
+    """The kept model judges the held-out images, and the probe's folds judge the training images if it is any good.
+
+    The choice is made by now, so the test split cannot sway it. The test needs its features in float32 anyway.
+    """
+    data, found = best.plan.data, []
+    if not (data.counts["val"] and probe.is_below(POOR)):
+        trained_on = np.isin(probe.rows, data.splits["train"])
+        found += suspects.find(probe.rows[trained_on], Answers(*(values[trained_on] for values in probe.held_out)))
+    for split, precision in (("val", None), ("test", "float32")):
+        if len(rows := data.splits[split]):
+            found += suspects.find(rows, best.answers(rows, precision))
+    return sorted(found, key=lambda suspect: -suspect.score)

@@ -72,7 +72,7 @@ def finish(plan: Plan, progress: Progress, choice: Choice | None = None) -> None
             for s in choice.suspects
         ]
         files[SUSPECTS] = storage.as_csv(("path", "label", "suggested", "score"), doubts)
-        console.say(f"{len(doubts):,} labels are in doubt: {plan.folder.path / SUSPECTS}")
+        console.say(f"Labels in doubt: {len(doubts):,}, in {plan.folder.path / SUSPECTS}")
     if output.report:
         from nmax.reports import run as report
 

@@ -33,13 +33,22 @@ class Stage:
     plan: Plan
     variables: Any
     progress: Progress
-    right: tuple[int, int]
-    """How many held-out images were answered rightly, and of how many."""
 
     @property
     def accuracy(self) -> float | None:
         accuracy: float | None = self.progress.best["val_accuracy"]
         return accuracy
+
+    def is_below(self, level: float) -> bool:
+        """Whether its accuracy is surely below `level`: by the top of the 95% interval."""
+        return metrics.interval(self.accuracy or 0, self.plan.data.counts["val"])[1] < level
+
+    def features(self, rows: np.ndarray, precision: str | None = None) -> np.ndarray:
+        return features(self.plan, self.variables, rows, precision)
+
+    def answers(self, rows: np.ndarray, precision: str | None = None) -> Answers:
+        logits = Head.of(self.variables).logits(self.features(rows, precision))
+        return Answers.of((part / self.progress.temperature for part in logits), self.plan.data.labels[rows])
 
 
 @dataclass(frozen=True)
@@ -49,16 +58,18 @@ class Probed(Stage):
     rows: np.ndarray
     held_out: Answers
 
-    def features(self, rows: np.ndarray, precision: str | None = None) -> np.ndarray:
-        return features(self.plan, self.variables, rows, precision)
+    def is_below(self, level: float) -> bool:
+        """The training images give far more answers, but can flatter if they resemble each other."""
+        right = self.held_out.right
+        return super().is_below(level) or metrics.interval(float(right.mean()), len(right))[1] < level
 
     def mirrors_harmlessly(self) -> bool:
         """Whether every class is known well enough to tell, and is still known in a mirror."""
         data, head = self.plan.data, Head.of(self.variables)
         rows = data.sample("val", MIRROR_IMAGES)
-        if _least_recall(self.held_out) < LEAST_RECALL:
+        if self.is_below(LEAST_RECALL) or _least_recall(self.held_out) < LEAST_RECALL:
             return False
-        plain = Answers.of(head.logits(self.features(rows)), data.labels[rows])
+        plain = self.answers(rows)
         mirrors = extractor(self.plan, self.variables).of(data.decoded.pixels[rows][:, :, ::-1], np.arange(len(rows)))
         mirrored = Answers.of(head.logits(mirrors), data.labels[rows])
         lost, gained = np.sum(plain.right & ~mirrored.right), np.sum(~plain.right & mirrored.right)
@@ -108,8 +119,8 @@ def probed(plan: Plan) -> Probed:
     record |= {"seconds": seconds, "images_per_second": len(found) / seconds}
     pairs = zip(fitted.held_out, answers["val"], strict=True)
     held_out = Answers(*(np.concatenate([ours[fitted.fair], theirs]) for ours, theirs in pairs))
-    rows, right = np.concatenate([train[fitted.fair], val]), (int(held_out.right.sum()), len(held_out.right))
-    return Probed(f"probe at {plan.view.size} px", plan, variables, progress, right, rows, held_out)
+    rows = np.concatenate([train[fitted.fair], val])
+    return Probed(f"probe at {plan.view.size} px", plan, variables, progress, rows, held_out)
 
 
 def trained(name: str, plan: Plan) -> Stage:
@@ -119,8 +130,7 @@ def trained(name: str, plan: Plan) -> Stage:
         variables, _ = plan.folder.weights(
             cost.shapes(scorer.model, plan.view.size, plan.view.channels), progress.best_epoch
         )
-    count = plan.data.counts["val"]
-    return Stage(name, plan, variables, progress, (round(progress.best["val_accuracy"] * count), count))
+    return Stage(name, plan, variables, progress)
 
 
 def replanned(plan: Plan, name: str, native: int, **defaults: Any) -> Plan:

@@ -28,7 +28,9 @@ def apply(reading: Reading, evidence: Evidence) -> str:
             groups, f"--group-by folder finds no folders in {evidence.shown or '.'} but those of classes and splits."
         )
     else:
-        source, groups = _by_evident_column(reading, evidence) or _by_evident_folder(reading) or _by_name(reading)
+        source, groups = (
+            _by_evident_column(reading, evidence) or _by_evident_folder(reading) or _by_name(reading, evidence)
+        )
     reading.items |= {path: reading.items[path]._replace(group=group) for path, group in groups.items()}
     undo = "" if given else "; --group-by none turns that off"
     return f"{source} ({len(set(groups.values())):,} groups{undo})" if groups else ""
@@ -86,18 +88,18 @@ def _by_evident_folder(reading: Reading) -> tuple[str, dict[str, str]] | None:
     return ("folder", groups) if evident else None
 
 
-def _by_name(reading: Reading) -> tuple[str, dict[str, str]]:
+def _by_name(reading: Reading, evidence: Evidence) -> tuple[str, dict[str, str]]:
     """Names such as `00007_00012` or `clip3_frame12`: an id, and then a count that starts again for each id."""
     counts, groups, ids = defaultdict(list), {}, defaultdict(set)
-    for path, item in reading.items.items():
-        if match := FRAME.fullmatch(path):
-            groups[path] = match["id"]
-            counts[match["id"]].append(int(match["count"]))
+    for match in filter(None, map(FRAME.fullmatch, evidence.images)):  # A label file may list only some frames.
+        counts[match["id"]].append(int(match["count"]))
+        if item := reading.items.get(match[0]):
+            groups[item.path] = match["id"]
             ids[item.label].add(match["id"])
     starts = Counter(min(numbers) for numbers in counts.values() if len(numbers) > 1)
     restarts = max(starts.values(), default=0) > len(counts) / 2
     # With fewer ids than splits in a class, they are more likely its parts or sources than its videos.
-    many = len(counts) >= columns.MANY_GROUPS and all(len(found) > len(SPLITS) for found in ids.values())
+    many = len(set(groups.values())) >= columns.MANY_GROUPS and all(len(found) > len(SPLITS) for found in ids.values())
     return "the start of the files' names", groups if restarts and many and len(groups) > len(reading.items) / 2 else {}
 
 
