@@ -12,10 +12,12 @@ import numpy as np
 from PIL import Image
 
 from nmax import cli
-from nmax.models import cost
+from nmax.models import MODELS, cost
 from nmax.runs import plan
 
 ROOT = Path(__file__).parents[1]
+ARCHITECTURES = sorted(MODELS.keys() - {"resnet34", "resnet101", "resnet152", "densenet201-yahya", "dinov2-b"})
+"""The others only repeat these models' layers, which the slowest tests need not do."""
 CLASSES = ("blue", "green", "red")
 QUICK = {"model": "icnn", "size": 8, "recipe": "paper", "epochs": 2, "batch_size": 8, "precision": "float32"}
 QUICK["report"] = False

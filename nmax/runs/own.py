@@ -52,6 +52,10 @@ class Fingerprint:
     """A digest of the file that `--pretrained` names."""
 
 
+_behaviours: dict[str, Fingerprint] = {}
+"""By program, since finding one takes a compilation."""
+
+
 def separate(flags: Mapping[str, Any]) -> tuple[dict[str, Any], Own]:
     """Flags that hold only names, and the code that some of those names stand for."""
     plain = {name: value for name, value in flags.items() if value is not None}
@@ -77,16 +81,18 @@ def behaviour(own: Own, view: View) -> Fingerprint:
 
 
 def fingerprint(own: Own, spec: ModelSpec, view: View) -> Fingerprint:
-    found, file = behaviour(own, view), Path(str(spec.pretrained)).expanduser()
+    found, file = Fingerprint(), Path(str(spec.pretrained)).expanduser()
+    if own != Own():
+        model = models.create("cnn-a", 2, own.act, lowering="plain") if own.model is None else own.model
+        program = _program(model, (2, 8, 8, 1) if own.model is None else (2, view.size, view.size, view.channels))
+        if program not in _behaviours:
+            _behaviours[program] = behaviour(own, view)
+        found = replace(_behaviours[program], program=program, libraries=_libraries())
     file = max(file.glob("checkpoints/best-*/manifest.json"), default=file)  # A run's holds its weights' checksum.
     if isinstance(spec.pretrained, str) and file.is_file():
         with file.open("rb") as opened:
-            found = replace(found, weights=hashlib.file_digest(opened, "sha256").hexdigest()[:20])
-    if own.model is None and own.act is None:
-        return found
-    model = models.create("cnn-a", 2, own.act, lowering="plain") if own.model is None else own.model
-    shape = (2, 8, 8, 1) if own.model is None else (2, view.size, view.size, view.channels)
-    return replace(found, program=_program(model, shape), libraries=_libraries())
+            return replace(found, weights=hashlib.file_digest(opened, "sha256").hexdigest()[:20])
+    return found
 
 
 def identity(spec: ModelSpec, own: Own, precision: str) -> str | None:

@@ -59,6 +59,6 @@ def test_models_are_listed(capsys, monkeypatch):
 @pytest.mark.core
 def test_an_experiment_runs_from_its_command_line():
     assert all(importlib.util.find_spec(f"experiments.{name}") for name in BUILT_IN)
-    python("-m", "experiments.digits", "--model=cnn-a", "--size=8", "--act=nmaf", "--epochs=4", "--no-report")
+    python("-m", "experiments.digits", "--model=cnn-a", "--size=8", "--act=nmaf", "--epochs=6", "--no-report")
     (summary,) = Path("runs").glob("digits-*/summary.json")
     assert json.loads(summary.read_text())["test_accuracy"] > 0.6

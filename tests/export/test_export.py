@@ -15,7 +15,7 @@ from nmax.data.view import View
 from nmax.evaluation.scorer import Scorer
 from nmax.export import formats
 from nmax.export.deployed import frame
-from tests.helpers import Tiny, command, picture, python, random_variables
+from tests.helpers import ARCHITECTURES, Tiny, command, picture, python, random_variables
 
 WITHOUT_JAX = """
 import sys; sys.modules["jax"] = None
@@ -37,7 +37,7 @@ def check(model, view):
     np.testing.assert_allclose(got, jax.nn.softmax(logits / temperature), atol=2e-3)
 
 
-@pytest.mark.parametrize("name", models.MODELS)
+@pytest.mark.parametrize("name", ARCHITECTURES)
 def test_every_model_exports(name):
     size = max(models.MODELS[name].min_size, 20)
     check(models.create(name, 3, lowering="plain"), View(Framing(size), size))

@@ -52,7 +52,7 @@ def test_any_edit_to_a_model_is_refused_by_name_and_a_new_run_uses_it(monkeypatc
 def test_after_an_upgrade_the_same_code_resumes_and_other_code_does_not(monkeypatch):
     nmax.train(tinted(), **FLAGS, out="run")
     monkeypatch.setattr(own, "_libraries", lambda: jax.__version__ + " and later")
-    monkeypatch.setattr(own, "_program", lambda *_: "another text")
+    monkeypatch.setattr(own, "_program", lambda *_: f"another text for {EDITS}")
     with monkeypatch.context() as patch, pytest.raises(UserError, match="your own model has changed"):
         patch.setitem(EDITS, "slope", 0.9)
         nmax.train(tinted(), **FLAGS, out="run")

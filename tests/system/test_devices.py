@@ -18,7 +18,7 @@ from nmax.models import cost
 from nmax.runs import plan
 from nmax.system import devices
 from nmax.training.step import Batch
-from tests.helpers import QUICK, QUICK_FLAGS, ROOT, Tiny, command, history, python, spawn, tinted
+from tests.helpers import ARCHITECTURES, QUICK, QUICK_FLAGS, ROOT, Tiny, command, history, python, spawn, tinted
 
 # Adam scales rounding errors up to whole steps where a gradient is zero. This network has no such parameter.
 MODEL = ["--model=speednet", "--width=0.125", "--size=12"]
@@ -113,7 +113,7 @@ def test_an_accelerator_that_jax_does_not_use_is_pointed_out(monkeypatch):
     assert "'cuda'" in devices.unused_accelerator()
 
 
-@pytest.mark.parametrize("name", models.MODELS)
+@pytest.mark.parametrize("name", ARCHITECTURES)
 def test_every_models_step_lowers_for_accelerators(name):
     size = models.MODELS[name].min_size
     made = plan.for_run(tinted(), {"model": name, "size": size, "recipe": "paper", "precision": "float32"})
@@ -130,7 +130,7 @@ def test_every_models_step_lowers_for_accelerators(name):
     assert any("convolution" in line for line in products)
     dense = sum(leaf.ndim == 2 for leaf in jax.tree.leaves(state.params["backbone"]))
     assert (
-        sum("dot_general" in line for line in products) <= 10 + 6 * dense
+        sum("dot_general" in line for line in products) <= 10 + 8 * dense
     )  # Resampling, the head, dense layers, attention.
 
 

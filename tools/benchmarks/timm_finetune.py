@@ -53,6 +53,7 @@ def main() -> None:
 
     def loader(split: str) -> torch.utils.data.DataLoader:
         options = {"scale": (config["min_area"], 1), "color_jitter": 0, "interpolation": config["kernel"]}
+        options["hflip"] = 0.5 * (config["flip"] != "none")
         transform = timm.data.create_transform(config["size"], split == "train", crop_pct=config["crop"], **options)
         photos = Photos([row for row in rows if row["split"] == split], config["class_names"], transform)
         return torch.utils.data.DataLoader(photos, config["batch_size"], split == "train")
