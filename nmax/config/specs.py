@@ -64,7 +64,9 @@ class ModelSpec:
     """The network and its first weights."""
 
     model: str = setting("nmafnet", "a name from `nmax models`")
-    act: str = setting("nmaf", "nmaf, nmaf-learned, relu, leaky-relu, elu, gelu, silu, mish, module:function")
+    act: str = setting(
+        "nmaf", "nmaf, nmaf-learned, relu, leaky-relu, elu, gelu, silu, mish, hard-swish, module:function"
+    )
     alpha: float = setting(math.pi / 2, "NMAF's alpha, in radians", "(-inf, inf)")
     gamma: float = setting(0.5, "NMAF's gamma", "(0, 1)")
     width: float | None = setting(None, "the width scale of ShuffleNet and speednet", "(0, 8]")

@@ -93,7 +93,8 @@ def _choose(plan: Plan) -> dict[str, Any]:
 
 def _best[T: Stage](done: list[T]) -> T:
     """Of equals, the earliest, which is the cheapest."""
-    return max(done, key=lambda stage: stage.accuracy or 0)
+    score = "val_balanced_accuracy" if done[0].plan.specs.order.balance else "val_accuracy"
+    return max(done, key=lambda stage: stage.progress.best[score] or 0)
 
 
 def _escalations(first: Probed, done: list[Stage]) -> Iterator[Callable[[], Stage]]:
@@ -114,7 +115,7 @@ def _escalations(first: Probed, done: list[Stage]) -> Iterator[Callable[[], Stag
         )
 
     def scratch() -> Stage:
-        settings = recipes.SCRATCH_STAGE | flip | {"size": min(side, SMALL_SIDE)}
+        settings = recipes.SCRATCH_STAGE | flip | {"size": int(np.clip(side, 16, SMALL_SIDE))}
         return stages.trained("small network from scratch", stages.replanned(plan, "scratch", native, **settings))
 
     def tuned() -> Stage:

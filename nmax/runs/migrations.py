@@ -12,7 +12,7 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,10 @@ RECIPES: dict[str, dict[str, Any]] = {
     "paper": {"init": "gentle", "flip": "random", "shift": 0.1},
     "fast": _LINEAR | {"optimizer": "muon", "lr": 0.07, "standardise": True, "shift": 0.0625},
     "finetune": _LINEAR | {"pretrained": True, "lr": 5e-4, "freeze": 0.81, "min_area": 0.5},
+}
+BY_DATA: dict[str, dict[str, Container[Any]]] = {
+    "fast": {"epochs": range(8, 41), "batch_size": (16, 32, 64, 128, 256)},
+    "finetune": {"epochs": range(3, 11), "batch_size": (16, 32)},
 }
 _HUANG = {"epochs": 300, "lr": 5e-4, "monitor": "loss", "patience": 10, "lr_factor": 0.5, "min_lr": 1e-5}
 _HUANG |= {"early_stop": 40, "weight_penalty": 1e-4, "standardise": True, "flip": "random", "rotation": 15.0}
@@ -74,7 +78,7 @@ def run_record(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _given(stored: Mapping[str, Any]) -> list[str]:
-    """The settings that no default explains. Those that depended on the data count as defaults."""
+    """The settings that no default explains, whatever the data was."""
     preset, recipe = PRESETS.get(stored["preset"] or stored["data"]), stored["recipe"]
     defaults = {name: item.default for name, item in SETTINGS.items()} | (
         preset[0] if preset else {"model": "resnet50"}
@@ -82,9 +86,14 @@ def _given(stored: Mapping[str, Any]) -> list[str]:
     defaults |= preset[1] if preset and recipe == "paper" else RECIPES[recipe]
     defaults["act"] = assembly.traits(stored["model"]).act
     defaults["recipe"] = "paper" if preset else "finetune" if stored["pretrained"] else None
-    derived = {"epochs", "batch_size"} if recipe != "paper" else set()
-    derived |= {"size", "crop", "kernel"} if stored["pretrained"] or recipe == "fast" or not preset else set()
-    return [name for name in SETTINGS if name in stored.keys() - FREE - derived and stored[name] != defaults[name]]
+    possible: dict[str, Container[Any]] = {name: [value] for name, value in defaults.items()}
+    if recipe != "paper":
+        possible |= BY_DATA[recipe]
+    if stored["pretrained"]:
+        possible |= {"size": range(96, 300), "crop": (0.875, 0.95, 1), "kernel": ("bilinear", "bicubic")}
+    elif recipe == "fast" or not preset:
+        possible["size"] = range(defaults["size"] + 1)
+    return [name for name in SETTINGS if name in stored.keys() - FREE and stored[name] not in possible[name]]
 
 
 def _frozen(stored: Mapping[str, Any]) -> list[str]:

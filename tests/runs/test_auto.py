@@ -155,3 +155,17 @@ def test_unknown_images_are_declined_sorted_and_embedded(tmp_path):
         assert [run.class_names[i] for i in logits.argmax(1)] == [
             a.prediction for a in run.predict(stored["paths"].tolist())
         ]
+
+
+@pytest.mark.parametrize(
+    ("count", "flags"), [(1, {}), (3, {}), (6, {"val_fraction": 0, "balance": True, "noise": 0.05})]
+)
+def test_very_few_images_or_no_validation(tmp_path, count, flags):
+    run = nmax.train(make_photos(tmp_path / "d", count=count), **QUIET | {"report": True}, **flags)
+    assert run.predict(picture("new", channel=0))[0].prediction == "red"
+
+
+def test_a_small_export(tmp_path, capsys):
+    run = nmax.train(make_photos(tmp_path / "d"), **QUIET)
+    assert command("export", run.path, "--quantize=int8", "--out=small.onnx") == 0
+    assert "9 of 9" in capsys.readouterr().out

@@ -158,8 +158,8 @@ import os, sys
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
 import jax.numpy as jnp
 from nmax.system import devices
-from nmax.ops import onednn
-from nmax.ops import windows
+from nmax.ops import onednn, windows
+from nmax.ops.compile import jit
 x, kernel = jnp.ones((8, 16, 16, 32), jnp.bfloat16), jnp.ones((3, 3, 32, 32), jnp.bfloat16)
 window = windows.Window.over(x, 3, 1, "SAME")
 print(jit(lambda x, kernel: onednn.convolve(window, x, kernel), devices.mesh())(x, kernel).max())

@@ -54,12 +54,14 @@ def read(source: Source, spec: SourceSpec, known_classes: Collection[str] = ()) 
         sentence += f"; {len(evidence.masks):,} masks, such as {min(evidence.masks)}, are left out"
     if evidence.unread:
         reading.notes.append(f"No labels or splits were read from {tables.shown(evidence.unread)}")
+    shown = {document.shown for table in evidence.tables for document in table.documents}
+    used = Counter(os.path.splitext(file)[1].lower() for file in shown)
     return Listing(
         str(found.root),
         found.shown,
         sorted(item._replace(label=renamed.get(item.label, item.label)) for item in reading.items.values()),
         reading=sentence + ".",
-        ignored=evidence.ignored + Counter(masks=len(evidence.masks)),
+        ignored=evidence.ignored - used + Counter(masks=len(evidence.masks)),
         unlabelled=[path for path in evidence.images if path not in reading.items],
         problems=reading.problems,
         notes=reading.notes,
