@@ -1,4 +1,4 @@
-"""Compiles a function with the options that the tuned operations need."""
+"""Compiles a function with the options that the tuned operations need, and picks the precision."""
 
 import functools
 import os
@@ -10,6 +10,19 @@ from jax.sharding import Mesh
 
 from nmax.ops import onednn
 from nmax.system import devices
+
+
+def chosen_precision(setting: str) -> str:
+    """What `auto` means here: bfloat16 where the hardware multiplies it, and on a CPU only if XLA lets it."""
+    if setting != "auto":
+        return setting
+    device = jax.devices()[0]
+    if device.platform == "cpu":
+        gains = bool(devices.cpu_features() & {"avx512_bf16", "amx_bf16"}) and onednn.available()
+    else:
+        capability = str(getattr(device, "compute_capability", ""))
+        gains = not capability[:1].isdigit() or float(capability) >= 8
+    return "bfloat16" if gains else "float32"
 
 
 def jit(function: Callable[..., Any], over: Mesh, **options: Any) -> Callable[..., Any]:

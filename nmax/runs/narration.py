@@ -7,6 +7,7 @@ from nmax.config.recipes import PROBING
 from nmax.config.schema import FREE, departures
 from nmax.data import audit
 from nmax.models import cost
+from nmax.ops.compile import chosen_precision
 from nmax.runs.plan import Plan
 from nmax.system import console, devices
 from nmax.training.loop import Loop
@@ -36,7 +37,7 @@ def describe(plan: Plan) -> None:
     console.say(f"Recipe: {flat['recipe']}; {' '.join(f'{name}={flat[name]}' for name in flat if name in wanted)}")
     if plan.kept and not probing:
         console.say(f"As stored, where today's defaults differ: {' '.join(f'{n}={flat[n]}' for n in plan.kept)}")
-    console.say(f"Device: {devices.label()}, {devices.precision(plan.specs.optimizer.precision)}.")
+    console.say(f"Device: {devices.label()}, {chosen_precision(plan.specs.optimizer.precision)}.")
 
 
 class Narrator(contextlib.ExitStack):

@@ -18,6 +18,7 @@ from nmax.data.listing import Listing
 from nmax.data.view import View
 from nmax.evaluation.scorer import Scorer
 from nmax.models import activation, places
+from nmax.ops.compile import chosen_precision
 from nmax.runs import assembly, naming, own, roll
 from nmax.runs.folder import RunFolder
 from nmax.runs.own import Own
@@ -70,7 +71,7 @@ class Plan:
         return Scorer(model, self.view, program and (program, spec, len(self.data.class_names), dtype, frozen))
 
     def trainer(self) -> Trainer:
-        spec = replace(self.specs.optimizer, precision=devices.precision(self.specs.optimizer.precision))  # type: ignore[arg-type]
+        spec = replace(self.specs.optimizer, precision=chosen_precision(self.specs.optimizer.precision))  # type: ignore[arg-type]
         pretrained = bool(self.specs.model.pretrained)
         return Trainer(self.scorer(spec.precision), spec, self.specs.augmentation, pretrained, devices.mesh())
 

@@ -14,6 +14,7 @@ from nmax.evaluation.classifier import Classifier
 from nmax.evaluation.features import Extractor
 from nmax.evaluation.suspects import Suspect
 from nmax.models import cost
+from nmax.ops.compile import chosen_precision
 from nmax.runs import assembly, own
 from nmax.runs.folder import PREDICTIONS, REPORT, SUSPECTS
 from nmax.runs.plan import Plan
@@ -116,7 +117,7 @@ def _summary(plan: Plan, progress: Progress, best: Classifier, scores: dict[str,
         "published": preset and preset.published and {"accuracy": preset.published, "source": preset.source},
         "images_per_second": statistics.median(record["images_per_second"] for record in history[1:] or history),
         "seconds": sum(record["seconds"] for record in history),
-        "precision": devices.precision(plan.specs.optimizer.precision),
+        "precision": chosen_precision(plan.specs.optimizer.precision),
         "devices": devices.names(),
         "versions": {"nmax": nmax.__version__, "python": platform.python_version()}
         | {package: importlib.metadata.version(package) for package in PACKAGES},

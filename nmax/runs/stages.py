@@ -12,10 +12,10 @@ from nmax.evaluation import calibration, metrics
 from nmax.evaluation.features import Extractor, Head
 from nmax.evaluation.metrics import Answers
 from nmax.models import cost
+from nmax.ops.compile import chosen_precision
 from nmax.runs import assembly, fitting, own, start
 from nmax.runs.plan import Plan, frozen_places, resolved, scaled
 from nmax.runs.record import Record
-from nmax.system import devices
 from nmax.training import probe
 from nmax.training.schedules import Plateau
 from nmax.training.state import Progress
@@ -84,7 +84,7 @@ def _least_recall(answers: Answers) -> float:
 
 def extractor(plan: Plan, variables: Any, precision: str | None = None) -> Extractor:
     """By default at the precision of training."""
-    precision = precision or devices.precision(plan.specs.optimizer.precision)
+    precision = precision or chosen_precision(plan.specs.optimizer.precision)
     return Extractor(plan.scorer(precision), variables, own.identity(plan.specs.model, plan.own, precision))
 
 

@@ -63,19 +63,6 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def precision(setting: str) -> str:
-    """What `auto` means here: bfloat16 where the hardware multiplies it."""
-    if setting != "auto":
-        return setting
-    device = jax.devices()[0]
-    if device.platform == "cpu":
-        gains = bool(cpu_features() & {"avx512_bf16", "amx_bf16"})
-    else:
-        capability = str(getattr(device, "compute_capability", ""))
-        gains = not capability[:1].isdigit() or float(capability) >= 8
-    return "bfloat16" if gains else "float32"
-
-
 def spare_memory() -> int:
     """How many bytes a data set may take on an accelerator. A CPU reads the cache where it is."""
     statistics = jax.local_devices()[0].memory_stats() or {}

@@ -11,7 +11,7 @@ import optax
 from nmax import models
 from nmax.activations import ACTIVATIONS
 from nmax.models import cost
-from nmax.system import devices
+from nmax.ops.compile import chosen_precision
 
 
 def apply(step: dict[str, Any], dtype: str, train: bool, x: jax.Array, *others: jax.Array) -> jax.Array:
@@ -56,7 +56,7 @@ def stock(steps: list[dict[str, Any]], dtype: str) -> nn.Module:
 
 def prepare(job: dict[str, Any], setting: str) -> tuple[Callable[[int], float], int]:
     if setting == "nmax":
-        model = models.create(job["model"], job["classes"], dtype=devices.precision("auto"))
+        model = models.create(job["model"], job["classes"], dtype=chosen_precision("auto"))
     else:
         model = stock(job["steps"], setting)
     key, optimizer = jax.random.key(0), optax.adam(1e-3)
