@@ -31,7 +31,8 @@ RECIPES: dict[str, Mapping[str, Any]] = {
 }
 PROBING = ("auto", "probe")
 """The recipes that start by fitting a head to a frozen backbone."""
-PROBE_MODEL = "dinov2-s"
+PROBE_MODELS = ("dinov2-s", "convnext-t", "resnet50")
+"""The backbone is the first of these that takes the `--size`, if one is given."""
 PROBE_SIZES = {"dinov2-s": 168, "dinov2-b": 168}
 """A first look costs half as much at this size as at the usual one."""
 LEAST_PROBE_SIZE = 112

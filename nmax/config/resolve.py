@@ -28,6 +28,9 @@ class Traits:
     options: Collection[str] = ()
     weights: Mapping[str, Any] | None = None
 
+    def takes(self, size: int | None) -> bool:
+        return size is None or (size >= self.sizes[0] and size % self.multiple == 0)
+
 
 def preset_for(data: str, name: str | None) -> Preset | None:
     known = [key for key, preset in PRESETS.items() if preset.data == data]
@@ -46,7 +49,8 @@ def resolve(data: str, flags: Mapping[str, Any], traits: Callable[[str], Traits]
     # An activation, a file of weights or their absence, given alone, is meant for the network of the other recipes.
     plain = may_probe and "act" not in flags and flags.get("pretrained", True) is True
     probes = flags["recipe"] in recipes.PROBING if "recipe" in flags else plain
-    name = flags.get("model", recipes.PROBE_MODEL if probes else known.get("model", recipes.OWN_MODEL))
+    fitting = (name for name in recipes.PROBE_MODELS if probes and traits(name).takes(flags.get("size")))
+    name = flags.get("model") or next(fitting, known.get("model", recipes.OWN_MODEL))
     model = traits(name)
     act, (smallest, usual) = flags.get("act", model.act), model.sizes
     # Weights that were trained with one activation would bias the comparison with another.

@@ -18,6 +18,8 @@ from nmax.runs.plan import resolved
         ("photos", {}, {"recipe": "auto", "model": "dinov2-s", "size": 168, "flip": "none", "fit": "stretch"}),
         ("photos", {"model": "resnet18"}, {"recipe": "auto", "size": 224}),
         ("photos", {"recipe": "finetune"}, {"model": "resnet50", "pretrained": True, "act": "relu", "size": 224}),
+        ("photos", {"size": 128}, {"recipe": "auto", "model": "convnext-t"}),
+        ("photos", {"size": 16}, {"recipe": "auto", "model": "resnet50"}),
         ("photos", {"epochs": 5}, {"recipe": "finetune", "model": "resnet50"}),
         ("photos", {"act": "relu"}, {"recipe": "finetune", "model": "resnet50"}),
         ("photos", {"pretrained": "w.safetensors"}, {"recipe": "finetune", "model": "resnet50"}),

@@ -31,7 +31,7 @@ def passes(monkeypatch, tmp_path):
     """Puts that backbone in the default's place, and lists how many images each call of it gets."""
     monkeypatch.setitem(MODELS, "colours", registry.Entry(colours, TORCH, 16, 1))
     monkeypatch.setitem(pretrained.SOURCES, "colours", pretrained.SOURCES["resnet18"])
-    monkeypatch.setattr(recipes, "PROBE_MODEL", "colours")
+    monkeypatch.setattr(recipes, "PROBE_MODELS", ["colours"])
     monkeypatch.setitem(recipes.SCRATCH_STAGE, "width", 0.06)
     monkeypatch.setitem(recipes.SCRATCH_STAGE, "epochs", 8)
     monkeypatch.setattr(pretrained, "read", lambda *_: None)
