@@ -80,7 +80,7 @@ def run_record(stored: Mapping[str, Any]) -> dict[str, Any]:
 def _given(stored: Mapping[str, Any]) -> list[str]:
     """The settings that no default explains, whatever the data was."""
     preset, recipe = PRESETS.get(stored["preset"] or stored["data"]), stored["recipe"]
-    defaults = {name: item.default for name, item in SETTINGS.items()} | (
+    defaults: dict[str, Any] = {name: item.default for name, item in SETTINGS.items()} | (
         preset[0] if preset else {"model": "resnet50"}
     )
     defaults |= preset[1] if preset and recipe == "paper" else RECIPES[recipe]
