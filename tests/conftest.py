@@ -6,6 +6,7 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable
 
 import functools
 import http.server
+import signal
 import threading
 
 import jax
@@ -15,6 +16,7 @@ from hypothesis import settings
 import nmax
 from tests.helpers import QUICK, make_photos
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has its background jobs ignore it.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

@@ -12,7 +12,7 @@ from nmax import UserError, models, ops
 from nmax.models import cost, initial, places
 from nmax.models.modules import KERAS
 from nmax.models.network import Network
-from tests.helpers import random_variables
+from tests.helpers import ARCHITECTURES, random_variables
 
 NONLINEAR = {"max", "min", "exp", "logistic", "tanh", "erf", "erfc", "expm1", "log1p", "select_n", "abs", "clamp"}
 GATES = {"dinov2-s": {"exp"}, "dinov2-b": {"exp"}, "efficientnet-b0": {"logistic"}, "mobilenet-v3": {"max", "min"}}
@@ -130,7 +130,7 @@ def test_speednets_size():
     assert (trainable, millions) == (pytest.approx(1.97e6, rel=0.01), pytest.approx(118, rel=0.01))
 
 
-@pytest.mark.parametrize("name", models.MODELS)
+@pytest.mark.parametrize("name", ARCHITECTURES)
 def test_every_model(name):
     size, short = models.MODELS[name].min_size, {"depth": 2} if name.startswith("dinov2") else {}
     model = models.create(name, 7, jnp.arctan, **short)

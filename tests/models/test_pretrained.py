@@ -90,4 +90,4 @@ def test_no_silent_fallback_when_the_weights_cannot_be_had(photos, capsys, monke
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     assert command("train", photos) == 2
     message = capsys.readouterr().err
-    assert all(part in message for part in ("timm/resnet", "--pretrained FILE", "--recipe fast"))
+    assert all(part in message for part in ("timm/vit_small", "--pretrained FILE", "--recipe fast"))
