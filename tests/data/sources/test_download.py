@@ -96,4 +96,4 @@ def test_tfds_knows_every_release_without_being_imported():
     program = (
         "import sys, nmax.data.sources as s; s.download.locate('cifar10'); print('tensorflow_datasets' in sys.modules)"
     )
-    assert python("-c", program).strip() == "False"
+    assert python("-c", program).split()[-1] == "False"
