@@ -5,14 +5,12 @@ gradients and inside loops.
 """
 
 import math
-from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from nmax.ops import onednn
+from nmax.ops import onednn, parts, winograd
 from nmax.ops.lowering import product, widen
 from nmax.ops.windows import Axis, Window
 
@@ -24,13 +22,15 @@ CHUNK_BYTES = 6 << 20
 
 def convolve(window: Window, groups: int, x: Array, kernel: Array) -> Array:
     kernel = _ungroup(kernel, groups)
-    if onednn.enabled.value and x.dtype == jnp.bfloat16 and _is_large(window, len(x), kernel.shape[3]):
+    if tiling := winograd.tiling(window, x, kernel.shape[3]):
+        return winograd.convolve(tiling, x, kernel)
+    if onednn.enabled.value and _is_large(window, len(x), kernel.shape[3]):
         return onednn.convolve(window, x, kernel)
 
     def part(x: Array) -> Array:
         return product(_gather(window, x), _rows(kernel)).reshape(len(x), *window.outputs, -1).astype(x.dtype)
 
-    return _joined(part, _patch_bytes(window, x), x)
+    return parts.joined(part, _part(_patch_bytes(window, x), x), x)
 
 
 def gradients(window: Window, groups: int, gradient: Array, x: Array, kernel: Array) -> tuple[Array, Array]:
@@ -53,7 +53,7 @@ def _input_gradient(window: Window, gradient: Array, kernel: Array) -> Array:
         dpatches = product(_rows(gradient), _rows(kernel), (1, 1)).reshape(*gradient.shape[:3], -1)
         return window.spread([widen(tap) for tap in jnp.split(dpatches, window.area, axis=3)], gradient.dtype)
 
-    return _joined(part, _patch_bytes(window, kernel[..., 0]), gradient)
+    return parts.joined(part, _part(_patch_bytes(window, kernel[..., 0]), gradient), gradient)
 
 
 def _kernel_gradient(window: Window, gradient: Array, x: Array) -> Array:
@@ -61,6 +61,8 @@ def _kernel_gradient(window: Window, gradient: Array, x: Array) -> Array:
 
     That copies a 3x3's maps six times where whole patches would take nine. It needs a stride of 1.
     """
+    if tiling := winograd.tiling(window, x, gradient.shape[3]):
+        return winograd.kernel_gradient(tiling, gradient, x)
     rows, columns = map(Axis.still, window.outputs)
     across, down = window, Window(rows, columns)
     if window.strides == (1, 1) and _is_large(window, len(gradient), gradient.shape[3]):
@@ -69,7 +71,7 @@ def _kernel_gradient(window: Window, gradient: Array, x: Array) -> Array:
     def part(x: Array, gradient: Array) -> Array:
         return widen(product(_gather(across, x), _gather(down, gradient, order=-1), (0, 0)))
 
-    total = _summed(part, _patch_bytes(across, x) + _patch_bytes(down, gradient), x, gradient)
+    total = parts.summed(part, _part(_patch_bytes(across, x) + _patch_bytes(down, gradient), x), x, gradient)
     total = total.reshape(-1, down.area, gradient.shape[3]).swapaxes(0, 1)
     return total.reshape(*window.size, x.shape[3], -1)
 
@@ -96,25 +98,9 @@ def _patch_bytes(window: Window, x: Array) -> int:
     return (window.area > 1) * math.prod(window.outputs) * window.area * x.shape[-1] * x.dtype.itemsize
 
 
-def _parts(image_bytes: int, *maps: Array) -> list[Array] | None:
-    """The maps in equal parts of the batch, unless their patches are small enough to gather whole."""
-    n = maps[0].shape[0]
-    if not isinstance(n, int) or n * image_bytes <= WHOLE_BYTES:
-        return None
-    part = max(size for size in range(1, n + 1) if size == 1 or (n % size == 0 and size * image_bytes <= CHUNK_BYTES))
-    return [x.reshape(n // part, part, *x.shape[1:]) for x in maps]
-
-
-def _joined(function: Callable[[Array], Array], image_bytes: int, x: Array) -> Array:
-    parts = _parts(image_bytes, x)
-    return lax.collapse(lax.map(function, parts[0]), 0, 2) if parts else function(x)
-
-
-def _summed(function: Callable[..., Array], image_bytes: int, *maps: Array) -> Array:
-    if not (parts := _parts(image_bytes, *maps)):
-        return function(*maps)
-    zero = jnp.zeros_like(jax.eval_shape(function, *maps))
-    return lax.scan(lambda total, part: (total + function(*part), None), zero, parts)[0]
+def _part(image_bytes: int, x: Array) -> int | None:
+    """The most images to take at a time, unless their patches are small enough to gather whole."""
+    return CHUNK_BYTES // image_bytes if isinstance(x.shape[0], int) and len(x) * image_bytes > WHOLE_BYTES else None
 
 
 def _ungroup(kernel: Array, groups: int) -> Array:

@@ -5,6 +5,7 @@ on them all, and the median round counts. Run it on a quiet machine.
 
     python tools/benchmarks/step.py nmafnet-17m:32:64 --peer-python /path/to/python/with/torch/and/tensorflow
     python tools/benchmarks/step.py --families --with nmax:auto flax:float32
+    python tools/benchmarks/step.py --forward dinov2-s:224:16 --with nmax:auto torch:bfloat16
 """
 
 import argparse
@@ -19,6 +20,7 @@ from typing import Any
 
 from peers.describe import describe
 
+from nmax.models import pretrained
 from nmax.system import console
 
 WORKER = Path(__file__).parent / "peers" / "worker.py"
@@ -50,6 +52,10 @@ FAMILIES = (
     "sarraf3:64:64",
     "speednet:32:256",
 )
+FROM_TIMM = ("dinov2-s", "dinov2-b", "convnext-t", "efficientnet-b0", "mobilenet-v3")
+"""PyTorch takes these, and every forward pass, from timm. The peers rebuild the others from nmax's own layers."""
+KEPT_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+"""PyTorch is faster if glibc keeps what it frees. nmax gets no such help."""
 CLASSES = 10
 
 
@@ -58,7 +64,7 @@ class Worker:
         self.name, self.rounds = name, []
         self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._errors}
-        shared = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        shared = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} | (KEPT_MEMORY if "torch" in name else {})
         self._process = subprocess.Popen([python, WORKER, name], text=True, env=shared, **pipes)
         self.about = self.ask(job)
 
@@ -74,23 +80,27 @@ class Worker:
         self._errors.close()
 
 
-def measure(case: str, names: list[str], peer_python: str, rounds: int, seconds: float) -> list[dict[str, Any]]:
+def measure(case: str, options: argparse.Namespace) -> list[dict[str, Any]]:
     """A result for each contender that could run `case`, which is `model:size:batch`."""
     model, size, batch = case.split(":")
-    job = {"model": model, "size": int(size), "batch": int(batch), "classes": CLASSES}
-    job["steps"], workers = describe(model, int(size), CLASSES), []
-    for name in names:
-        python = peer_python if name.startswith(("torch", "keras:tensorflow")) else sys.executable
+    job = {"model": model, "size": int(size), "batch": int(batch), "classes": CLASSES, "forward": options.forward}
+    if options.forward or model in FROM_TIMM:
+        job |= {"steps": None, "timm": pretrained.source(model).repository.removeprefix("timm/")}
+    else:
+        job["steps"] = describe(model, int(size), CLASSES)
+    workers = []
+    for name in options.names:
+        python = options.peer_python if name.startswith(("torch", "keras:tensorflow")) else sys.executable
         try:
             workers.append(Worker(name, python, job))
         except (ChildProcessError, BrokenPipeError) as error:
             console.say(f"{CONTENDERS[name]} was not run: {error}")
     sizes = {worker.name: worker.about["parameters"] for worker in workers}
-    if len(set(sizes.values())) > 1:
+    if max(sizes.values()) > 1.0001 * min(sizes.values()):  # timm gives DINOv2's class token a position of its own.
         raise SystemExit(f"The contenders' networks differ in their parameters: {sizes}")
 
-    steps = {worker: min(4096, max(1, round(seconds / worker.ask(2)["step"]))) for worker in workers}
-    for _ in range(rounds):
+    steps = {worker: min(4096, max(1, round(options.seconds / worker.ask(2)["step"]))) for worker in workers}
+    for _ in range(options.rounds):
         for worker in workers:
             worker.rounds.append(worker.ask(steps[worker]))
     results = []
@@ -121,6 +131,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", default=["nmafnet-17m:32:64"], metavar="MODEL:SIZE:BATCH")
     parser.add_argument("--families", action="store_true", help="one case of every family")
+    parser.add_argument("--forward", action="store_true", help="the forward pass alone, in nmax and PyTorch")
     parser.add_argument("--with", dest="names", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--peer-python", default=sys.executable, help="the interpreter that has PyTorch and TensorFlow")
     parser.add_argument("--rounds", type=int, default=5)
@@ -128,7 +139,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="write the results here")
     options, results = parser.parse_args(), []
     for case in FAMILIES if options.families else options.cases:
-        found = measure(case, options.names, options.peer_python, options.rounds, options.seconds)
+        found = measure(case, options)
         show(case, found)
         results += found
         if options.json:

@@ -91,11 +91,6 @@ class Recorder(Layers):
     def shuffle(self, x: Node, groups: int) -> Node:
         return x.then("shuffle", groups=groups)
 
-    def linear(self, *_: Any, **__: Any) -> Node:
-        raise SystemExit("The peers replay convolutions, BatchNorm and pooling alone. Compare this model with timm's.")
-
-    layer_norm = tokens = linear
-
     def feature_map(self, x: Node) -> Node:
         return x
 

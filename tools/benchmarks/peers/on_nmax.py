@@ -1,4 +1,4 @@
-"""nmax's own training loop, with the batches, the augmentation and the bookkeeping of a real run."""
+"""nmax's own training loop, with the batches, augmentation and bookkeeping of a real run, or its forward pass."""
 
 import tempfile
 from collections.abc import Callable
@@ -6,11 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from nmax.evaluation.features import Extractor
 from nmax.models import cost
-from nmax.runs import fitting, plan
+from nmax.ops.compile import chosen_precision
+from nmax.runs import fitting, plan, start
 from nmax.system import console
 
 EPOCH_STEPS = 4096
+
+
+def forward(made: plan.Plan, images: np.ndarray, precision: str) -> tuple[Callable[[int], float], int]:
+    """From stored pixels to features, in the batches that nmax chooses."""
+    extractor = Extractor(made.scorer(precision), start.variables(made))
+
+    def run(steps: int) -> float:
+        rows = np.arange(steps * made.specs.order.batch_size) % len(images)
+        return float(sum(part.sum() for part in extractor.compute(images, rows, None, 0)))
+
+    return run, cost.count(extractor.variables["params"])
 
 
 def prepare(job: dict[str, Any], setting: str) -> tuple[Callable[[int], float], int]:
@@ -21,6 +34,8 @@ def prepare(job: dict[str, Any], setting: str) -> tuple[Callable[[int], float], 
     with tempfile.TemporaryDirectory() as folder, console.quiet():
         made = plan.for_run((images, np.arange(count) % job["classes"]), flags | quiet | {"out": folder})
         made.data.splits["train"] = np.resize(made.data.splits["train"], EPOCH_STEPS * job["batch"])
+        if job["forward"]:
+            return forward(made, images, chosen_precision(setting))
         loop = fitting.open_loop(made)
 
     def run(steps: int) -> float:

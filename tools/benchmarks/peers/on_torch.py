@@ -1,6 +1,7 @@
-"""The described network in PyTorch: channels last, fused Adam, and by setting bfloat16 autocast and compilation."""
+"""The described network, or timm's, in PyTorch: channels last, fused Adam, and by setting bfloat16 and compilation."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -69,14 +70,44 @@ class Network(nn.Module):
         return values[-1]
 
 
+def network(job: dict[str, Any]) -> nn.Module:
+    if job["steps"]:
+        return Network(job["steps"])
+    import timm
+
+    size = {"img_size": job["size"]} if job["timm"].startswith("vit") else {}
+    return timm.create_model(job["timm"], num_classes=job["classes"], **size)
+
+
+def forward(model: nn.Module, images: torch.Tensor, setting: str) -> Callable[[int], float]:
+    """The weights are converted once, and BatchNorm is folded into them."""
+    dtype = torch.float32 if setting == "float32" else torch.bfloat16
+    for parent in list(model.eval().modules()):
+        for (_, conv), (name, norm) in itertools.pairwise(list(parent.named_children())):
+            if (
+                isinstance(conv, nn.Conv2d)
+                and isinstance(norm, nn.BatchNorm2d)
+                and conv.out_channels == norm.num_features
+            ):
+                statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+                conv.weight, conv.bias = nn.utils.fuse_conv_bn_weights(conv.weight, conv.bias, *statistics)
+                setattr(parent, name, getattr(norm, "act", nn.Identity()))
+    model, images = model.to(dtype, memory_format=torch.channels_last), images.to(dtype)
+    model = torch.compile(model) if setting == "compiled" else model
+    return torch.inference_mode()(lambda steps: float(sum(model(images).sum() for _ in range(steps))))
+
+
 def prepare(job: dict[str, Any], setting: str) -> tuple[Callable[[int], float], int]:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.backends.cudnn.benchmark = True
-    model = Network(job["steps"]).to(device, memory_format=torch.channels_last)
+    model = network(job).to(device, memory_format=torch.channels_last)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.Adam(trained, 1e-3, fused=True)
     images = torch.rand(job["batch"], 3, job["size"], job["size"], device=device).to(memory_format=torch.channels_last)
     labels = torch.arange(job["batch"], device=device) % job["classes"]
+    parameters = sum(parameter.numel() for parameter in trained)
+    if job["forward"]:
+        return forward(model, images, setting), parameters
     if setting == "compiled":
         model = torch.compile(model, mode="reduce-overhead" if device == "cuda" else None)
 
@@ -89,4 +120,4 @@ def prepare(job: dict[str, Any], setting: str) -> tuple[Callable[[int], float], 
             optimizer.step()
         return loss.item()
 
-    return run, sum(parameter.numel() for parameter in trained)
+    return run, parameters

@@ -1,0 +1,31 @@
+"""Takes a batch a few images at a time, so that scratch memory is small and stays in the cache."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def joined(function: Callable[[Array], Array], most: int | None, x: Array) -> Array:
+    """`function(x)`, from parts of at most this many images."""
+    parts = _split(most, x)
+    return lax.collapse(lax.map(function, parts[0]), 0, 2) if parts else function(x)
+
+
+def summed(function: Callable[..., Array], most: int | None, *maps: Array) -> Array:
+    """`function(*maps)`, which is a sum over the images."""
+    if not (parts := _split(most, *maps)):
+        return function(*maps)
+    function = jax.jit(function)  # So that it is traced once.
+    zero = jnp.zeros_like(jax.eval_shape(function, *(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in parts)))
+    return lax.scan(lambda total, part: (total + function(*part), None), zero, parts)[0]
+
+
+def _split(most: int | None, *maps: Array) -> list[Array] | None:
+    """The maps in equal parts of the batch, unless one part holds it all."""
+    n = maps[0].shape[0]
+    if most is None or not isinstance(n, int) or n <= max(most, 1):
+        return None
+    part = max(size for size in range(1, max(most, 1) + 1) if n % size == 0)
+    return [x.reshape(n // part, part, *x.shape[1:]) for x in maps]
