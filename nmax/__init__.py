@@ -40,7 +40,7 @@ def load(path: str | os.PathLike[str], *, model: Any = None, act: Any = None) ->
     return trained.Run(path, model=model, act=act)
 
 
-def compare(data: Source, seeds: int = 5, **settings: Any) -> dict[str, Any]:
+def compare(data: Source, seeds: int | None = None, **settings: Any) -> dict[str, Any]:
     """Train every variant with every seed, and give the study's summary. A list of values makes a setting vary."""
     from nmax.studies import study
 

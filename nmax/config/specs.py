@@ -5,6 +5,7 @@ mean what nmax did before the setting existed, because that is how stored runs a
 """
 
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -57,6 +58,17 @@ class SplitSpec:
     val_from: Literal["train", "test"] = setting("train", "the split that gives up the validation images")
     split_seed: int = setting(0, "the seed of the splits that nmax makes", SEEDS)
     limit: int | None = setting(None, "at most this many images a split, for a quick try", "[1, inf)")
+    fold: str | None = setting(None, "test on one fold of the training images, such as 2/5")
+
+    def __post_init__(self) -> None:
+        if self.fold is not None:
+            number, count = self.which_fold() if re.fullmatch(r"\d+/\d+", self.fold) else (0, 0)
+            require(1 <= number <= count > 1, f"--fold {self.fold} names no fold. Give one such as 2/5.")
+
+    def which_fold(self) -> tuple[int, int]:
+        """The fold's number, from 1, and how many there are."""
+        number, count = map(int, str(self.fold).split("/"))
+        return number, count
 
 
 @dataclass(frozen=True, kw_only=True)
