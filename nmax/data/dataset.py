@@ -77,7 +77,11 @@ class Dataset:
 
 def load(listing: Listing, framing: Framing, spec: SplitSpec, class_names: Sequence[str] | None = None) -> Dataset:
     """Decode and split. The classes are `class_names`, by default those of the training images."""
-    listing, images = decoded(listing, framing, spec.limit)
+    return divided(*decoded(listing, framing, spec.limit), spec, class_names)
+
+
+def divided(listing: Listing, images: cache.Decoded, spec: SplitSpec, class_names: Sequence[str] | None) -> Dataset:
+    """Split images that are already decoded."""
     good = np.setdiff1d(np.arange(len(listing.items)), list(images.errors))
     items = [listing.items[row] for row in good]
     if class_names is None:

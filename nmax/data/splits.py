@@ -28,6 +28,11 @@ def make(
     """The rows of each split. `given` names the split that the source puts each row in; missing ones are held out."""
     rank = ranks(digests, spec.split_seed)
     wanted = {"test": spec.test_fraction, "val": spec.val_fraction}
+    if spec.fold:  # It takes the place of the test split. The source's own stays unseen, for a final model.
+        number, count = spec.which_fold()
+        pool = np.flatnonzero(given == "train")
+        given, wanted["test"] = given.astype("U5"), 0
+        given[pool[folds(labels[pool], groups[pool], rank[pool], count) == number - 1]] = "fold"
     missing = {split: share for split, share in wanted.items() if share and split not in given}
     pools = {"test": "train", "val": spec.val_from if "test" in given else "train"}
     require(
@@ -60,9 +65,29 @@ def make(
                 f"train on. Add groups, use a finer --group-by, give your own splits, or set --{split}-fraction 0."
             )
     rows = {split: np.flatnonzero(part == split) for split in SPLITS}
+    if spec.fold:
+        rows["test"] = np.flatnonzero(part == "fold")
     if not spec.val_fraction:
         rows["val"] = rows["val"][:0]
     return {split: stratified(found, labels, rank, spec.limit) for split, found in rows.items()}
+
+
+def folds(labels: np.ndarray, groups: np.ndarray, rank: np.ndarray, count: int) -> np.ndarray:
+    """Each row's fold. The groups go in whole, the largest first, each to the fold that has least of its classes."""
+    members = _members(np.argsort(rank, kind="stable"), groups)
+    require(
+        len(members) >= count,
+        f"There cannot be {count} folds: the training images form {len(members):,} groups, such as a patient's images "
+        "or the copies of one, and each must stay in one fold. Use fewer folds, or a finer --group-by.",
+    )
+    totals, found = np.bincount(labels), np.empty(len(labels), int)
+    held, sizes = np.zeros((count, len(totals)), int), np.zeros(count, int)
+    for rows in sorted(members, key=len, reverse=True):
+        classes = labels[rows]
+        found[rows] = fold = np.lexsort((sizes, (held[:, classes] / totals[classes]).sum(1)))[0]
+        np.add.at(held[fold], classes, 1)
+        sizes[fold] += len(rows)
+    return found
 
 
 def stratified(rows: np.ndarray, labels: np.ndarray, rank: np.ndarray, limit: int | None) -> np.ndarray:
@@ -127,6 +152,11 @@ def _free_groups(part: np.ndarray, pool: str, split: str, groups: np.ndarray, ra
     free = ~np.isin(groups[rows], groups[part != pool])
     if free.any() or (pool, split) != ("train", "val"):
         rows = rows[free]
+    return _members(rows, groups)
+
+
+def _members(rows: np.ndarray, groups: np.ndarray) -> list[list[int]]:
+    """`rows`, group by group, in the order in which the groups first appear."""
     members = defaultdict(list)
     for row, group in zip(rows.tolist(), groups[rows].tolist(), strict=True):
         members[group].append(row)

@@ -61,3 +61,14 @@ def test_imagenet_21ks_classes():
     labels = np.arange(21_841).repeat(4)
     part = made(labels, np.arange(len(labels)))
     assert [len(set(labels[part == split])) for split in ("train", "val", "test")] == [21_841] * 3
+
+
+def test_folds_keep_groups_whole_and_classes_even_and_leave_a_given_test_split_unseen():
+    labels, groups = np.arange(240) // 6 % 2, np.arange(240) // 3
+    parts = np.array([made(labels, groups, fold=f"{number}/4") for number in (1, 2, 3, 4)])
+    assert (parts == "test").sum(0).tolist() == [1] * 240
+    assert [np.bincount(labels[part == "test"]).tolist() for part in parts] == [[30, 30]] * 4
+    part = made(labels, groups, ["train"] * 180 + ["test"] * 60, fold="1/3")
+    assert (np.sum(part == "test"), set(part[180:])) == (60, {""})
+    with pytest.raises(UserError, match="form 2 groups"):
+        made(labels, labels, fold="1/3")
