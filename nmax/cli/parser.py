@@ -108,10 +108,12 @@ def parser() -> Parser:
 
     compare = command("compare", "train variants over several seeds, and say which is better", "data")
     compare.add_argument("--seeds", type=int, metavar="N", help="runs of each variant; by default 5")
+    compare.add_argument("--folds", type=int, metavar="K", help="cross-validate: folds take the place of seeds")
+    compare.add_argument("--names", nargs="+", metavar="NAME", help="a name for each variant")
     compare.add_argument("--test-noise", nargs="+", type=float, metavar="X", help="also test at these noise levels")
     compare.add_argument("--tune-lr", action="store_true", help="first tune each variant's rate on validation data")
     compare.add_argument("--at-once", type=int, metavar="N", help="runs that share the device; by default what fits")
-    compare.add_settings(everything, several=True)
+    compare.add_settings((name for name in everything if name != "fold"), several=True)
 
     command("models", "list the models", None)
     cache = command("cache", "show what the cache holds", None)

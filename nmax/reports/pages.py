@@ -28,7 +28,11 @@ def render(template: str, **values: Any) -> str:
 def figure_address(figure: Figure) -> str:
     content = io.BytesIO()
     figure.savefig(content, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return _address("svg+xml", content)
+    return file_address("svg+xml", content.getvalue())
+
+
+def file_address(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def picture_address(pixels: np.ndarray) -> str:
@@ -37,8 +41,4 @@ def picture_address(pixels: np.ndarray) -> str:
     image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
     kind = "png" if image.width <= 64 else "jpeg"
     image.save(content, kind, quality=85)
-    return _address(kind, content)
-
-
-def _address(kind: str, content: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+    return file_address(kind, content.getvalue())

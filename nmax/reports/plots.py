@@ -24,6 +24,7 @@ def axes(x: str, y: str, percent: bool = False, size: tuple[float, float] = (4.8
     plot.set_prop_cycle(color=COLOURS)
     plot.spines[["top", "right"]].set_visible(False)
     plot.grid(axis="y", color="#e5e7eb")
+    plot.set_axisbelow(True)
     if percent:
         plot.yaxis.set_major_formatter(PercentFormatter(1))
     return figure, plot
@@ -61,38 +62,13 @@ def calibration(before: Reliability, after: Reliability) -> Figure:
     return figure
 
 
-def noise(curves: Mapping[str, Sequence[tuple[float, float, float, float]]]) -> Figure:
-    """Each curve's points are a noise level, an accuracy, and the two ends of its interval."""
+def noise(points: Sequence[tuple[float, float, float, float]]) -> Figure:
+    """Each point is a noise level, an accuracy, and the two ends of its interval."""
     figure, plot = axes("Noise deviation, on pixels in [0, 1]", "Accuracy", percent=True)
-    for label, points in curves.items():
-        levels, accuracy, low, high = np.array(points).T
-        (line,) = plot.plot(levels, accuracy, marker="o", label=label)
-        plot.fill_between(levels, low.clip(0), high.clip(max=1), color=line.get_color(), alpha=0.15, linewidth=0)
+    levels, accuracy, low, high = np.array(points).T
+    plot.plot(levels, accuracy, marker="o")
+    plot.fill_between(levels, low, high, color=COLOURS[0], alpha=0.15, linewidth=0)
     plot.xaxis.set_major_locator(MaxNLocator(5))
-    if len(curves) > 1:
-        plot.legend(frameon=False)
-    return figure
-
-
-def seeds(accuracies: Mapping[str, Sequence[float]]) -> Figure:
-    """A dot for each run, with the runs of one seed joined."""
-    figure, plot = axes("Variant", "Test accuracy", percent=True)
-    table = np.array(list(accuracies.values()))
-    plot.plot(table, color="#d1d5db", linewidth=1)
-    for i, row in enumerate(table):
-        plot.plot(np.full(len(row), i), row, "o", alpha=0.7, color=COLOURS[i % len(COLOURS)])
-        plot.hlines(row.mean(), i - 0.2, i + 0.2, color="black")
-    plot.set_xticks(range(len(table)), list(accuracies))
-    return figure
-
-
-def differences(intervals: Mapping[str, tuple[float, float, float]]) -> Figure:
-    """Each variant's difference from the baseline, and the two ends of its interval."""
-    figure, plot = axes("Variant", "Difference from the baseline, in points")
-    middle, low, high = 100 * np.array(list(intervals.values())).T
-    plot.axhline(0, color="black", linewidth=1)
-    plot.errorbar(list(intervals), middle, (middle - low, high - middle), fmt="o", capsize=4)
-    plot.margins(x=0.3)
     return figure
 
 

@@ -92,7 +92,7 @@ def _scored(run: Evidence, answers: metrics.Answers) -> dict[str, Any]:
         "confusions": sorted((c for c in cells if c["row"] != c["column"]), key=lambda c: -c["count"])[:CONFUSIONS],
         "mistakes": _mistakes(run, answers),
         "calibration": pages.figure_address(plots.calibration(*bands)),
-        "noise": curve and pages.figure_address(plots.noise({"": curve})),
+        "noise": curve and pages.figure_address(plots.noise(curve)),
         "noise_count": count,
     }
 

@@ -80,6 +80,14 @@ class RunFolder:
         except ValueError as error:
             raise UserError(f"{self.path / SUMMARY} is damaged. Run its `nmax train` again to rewrite it.") from error
 
+    def history(self) -> list[dict[str, Any]]:
+        """A record for each epoch so far."""
+        file = self.path / METRICS
+        try:
+            return [json.loads(line) for line in file.read_bytes().splitlines()] if file.exists() else []
+        except ValueError as error:
+            raise UserError(f"{file} is damaged. Restore it, or delete it to go on without its curves.") from error
+
     def is_begun(self) -> bool:
         return (self.path / CONFIG).exists()
 

@@ -1,7 +1,7 @@
-"""The files of a study: which variants it has, on which images, and its tables."""
+"""The files of a study: which variants it has, on which images, and its tables and figures."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,23 @@ from nmax.runs.folder import CONFIG, REPORT, ROLL, SUMMARY, RunFolder, claimed, 
 from nmax.runs.plan import Past, Plan
 from nmax.runs.record import FORMAT, Record
 from nmax.runs.roll import Roll
+from nmax.studies.variants import distinct
 from nmax.system import outputs, storage
+from nmax.system.errors import require
 
 RECORD = "study.json"
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    number: int
+    """Its place among the stored variants, from 1. It stays when a list is reordered or the names change."""
+    plan: Plan
+
+    @property
+    def folder(self) -> str:
+        return f"variant-{self.number}"
 
 
 @dataclass(frozen=True)
@@ -27,34 +41,32 @@ class StudyFolder:
         return migrations.study_record(self.path, read_json(file, "study")) if file.exists() else {}
 
     def pasts(self) -> dict[str, Past]:
-        """What each variant is to resume."""
+        """What each variant is to resume, in the order of their numbers."""
         rolls = (RunFolder(file.parent).roll() for file in sorted(self.path.glob(f"variant-*/*/{CONFIG}")))
         roll = Roll.read(self.path / ROLL) or next(filter(None, rolls), None)
         return {name: Past(Record.stored_as(stored), roll) for name, stored in self.record()["variants"].items()}
 
-    def run(self, variant: int, name: str) -> str:
-        return str(self.path / f"variant-{variant}" / name)
-
     @contextlib.contextmanager
-    def held(self, plans: Mapping[str, Plan], tune_lr: bool) -> Iterator[list[int]]:
-        """Take the folder for writing, and record the study. Gives its looks so far."""
+    def held(self, variants: Sequence[Variant], tune_lr: bool, seen: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        """Take the folder for writing, add the variants to the record that was `seen`, and give the new record."""
         with claimed(self.path, RECORD):
+            require(self.record() == seen, f"Another command has just changed {self.path}. Run this one again.")
+            entries = dict(enumerate(seen.get("variants", {}).items(), 1))
             # Settings at their defaults are left out, so that one more setting does not make it another study.
-            variants = {name: plan.record.as_json(brief=True) for name, plan in plans.items()}
-            looks = self.record().get("looks", [])
+            entries |= {variant.number: (variant.name, variant.plan.record.as_json(brief=True)) for variant in variants}
+            names, records = zip(*(entries[number] for number in sorted(entries)), strict=True)
             stored = {
                 "nmax": "study",
                 "format_version": FORMAT,
-                "variants": variants,
+                "variants": dict(zip(distinct(names), records, strict=True)),
                 "tune_lr": tune_lr,
-                "looks": looks,
+                "looks": seen.get("looks", []),
             }
-            roll = replace(Roll.of(next(iter(plans.values())).data), signatures=None)
+            roll = replace(Roll.of(variants[0].plan.data), signatures=None)
             storage.write_together({self.path / RECORD: storage.as_json(stored), self.path / ROLL: roll.as_bytes()})
-            yield looks
+            yield stored
 
     def finish(self, summary: Mapping[str, Any]) -> None:
         record = self.record()
         storage.write_json(self.path / RECORD, record | {"looks": sorted({*record["looks"], summary["seeds"]})})
-        pages = {REPORT: report.page, "table.md": report.markdown, "table.tex": report.latex, SUMMARY: storage.as_json}
-        outputs.publish(self.path, {name: write(summary) for name, write in pages.items()})
+        outputs.publish(self.path, {**report.files(summary, REPORT), SUMMARY: storage.as_json(summary)})

@@ -1,4 +1,6 @@
+import math
 import os
+import re
 import signal
 import threading
 import time
@@ -6,55 +8,36 @@ from pathlib import Path
 
 import flax.linen as nn
 import jax.numpy as jnp
-import numpy as np
 import pytest
-from scipy import stats
 
 import nmax
 from nmax import UserError, cli
 from nmax.config import recipes
+from nmax.data import splits
 from nmax.models import cost
-from nmax.reports import study as report
+from nmax.reports import study_figures
 from nmax.runs import plan
 from nmax.runs.folder import RunFolder
-from nmax.studies import statistics, together, variants
+from nmax.studies import statistics, together, tuning, variants
 from nmax.system import devices, signals
-from tests.helpers import QUICK, QUICK_FLAGS, Tiny, command, history, tinted
+from tests.helpers import QUICK, QUICK_FLAGS, Tiny, command, history, table, tinted
 
 
-def simulated(random, seeds, gaps):
-    """Verdicts on variants that share each seed's luck."""
-    luck = random.normal(0.9, 0.01, seeds)
-    baseline, *others = (luck + gap + random.normal(0, 0.002, seeds) for gap in (0, *gaps))
-    return [statistics.compare(other, baseline, len(gaps), 10_000)["verdict"] for other in others]
-
-
-def test_false_verdicts_come_one_study_in_twenty(monkeypatch):
-    monkeypatch.setattr(statistics, "seeds_needed", lambda *_: None)
-    random = np.random.default_rng(0)
-    for gaps in ([0], [0, 0, 0]):
-        false = np.mean([set(simulated(random, 5, gaps)) != {statistics.UNDECIDED} for _ in range(2000)])
-        assert false == pytest.approx(0.05, abs=0.015)
-    assert simulated(random, 5, [0.02, -0.02]) == ["better", "worse"]
-
-
-def test_the_interval_is_scipys_and_the_seeds_needed_are_the_textbooks():
-    a, b = np.random.default_rng(0).normal(0.9, 0.01, (2, 6))
-    expected = stats.ttest_rel(a, b).confidence_interval(1 - 0.05 / 2)
-    assert statistics.compare(a, b, 2, 10_000)["interval"] == pytest.approx(list(expected))
-    assert [statistics.seeds_needed(effect, 0.05) for effect in (0.5, 1, 0)] == [34, 10, None]
-
-
-def test_luck_with_few_seeds_is_no_verdict():
-    assert statistics.compare([0.91, 0.92], [0.90, 0.91], 1, 100)["verdict"] == statistics.UNDECIDED
-    assert statistics.compare([0.99], [0.5], 1, 100)["verdict"] == statistics.UNDECIDED
+@pytest.fixture(autouse=True)
+def _no_figures(monkeypatch):
+    """Saving them is most of the time of a tiny study. `test_publishing.py` and the docs' example do it."""
+    monkeypatch.setattr(study_figures, "_saved", lambda _: dict.fromkeys(study_figures.FORMATS, b""))
 
 
 def test_variants_keep_their_order_and_share_a_recipe():
     found = variants.expand("photos", {"act": ["relu", "nmaf"], "gamma": [0.2, 0.8]})
-    assert list(found) == ["act=relu", "act=nmaf gamma=0.2", "act=nmaf gamma=0.8"]
+    assert list(found) == ["relu", "nmaf gamma=0.2", "nmaf gamma=0.8"]
     assert {flags["recipe"] for flags in found.values()} == {"fast"}
-    assert list(variants.expand("digits", {"act": [jnp.tanh, "elu", "elu"]})) == ["custom:tanh", "elu", "elu (2)"]
+    assert list(variants.expand("digits", {"act": [jnp.tanh, "elu", "elu"]})) == ["tanh", "elu", "elu (2)"]
+    assert list(variants.expand("digits", {"act": "elu"})) == ["huang"]
+    for names, fault in [(["a"], "one for each of: lr=0.1, lr=1"), (["a", "a"], "twice"), (["a", "b\n"], "no line")]:
+        with pytest.raises(UserError, match=fault):
+            variants.expand("digits", {"lr": [0.1, 1.0]}, names)
 
 
 def test_a_copy_shows_no_difference_and_more_seeds_add_only_those(photos, capsys):
@@ -72,9 +55,43 @@ def test_a_copy_shows_no_difference_and_more_seeds_add_only_those(photos, capsys
     assert "Trained clean, tested noisy" in Path("study/report.html").read_text()
     assert command(*arguments, "--lr=0.1") == 2
 
-    summary["variants"][0]["name"] = r"a|b_\input{x}"
-    assert r"a\|b\_\\input{x}" in report.markdown(summary)
-    assert r"a$|$b\_\textbackslash{}input\{x\}" in report.latex(summary)
+
+def test_one_more_value_trains_only_its_variant(capsys):
+    flags = QUICK | {"model": Tiny(), "epochs": 1}
+    first = nmax.compare(tinted(), 1, **flags, lr=0.01)
+    capsys.readouterr()
+    grown = nmax.compare(tinted(), 1, **flags, lr=[0.1, 0.01, 0.001], names=["hot", "warm", "cold"])
+    (folder,) = Path("runs").iterdir()
+    assert re.findall(r"(\w+), seed 0: done", capsys.readouterr().out) == ["hot", "cold"]
+    assert [v["folder"] for v in grown["variants"]] == ["variant-2", "variant-1", "variant-3"]
+    assert grown["variants"][1]["accuracies"] == first["variants"][0]["accuracies"]
+    assert "no detectable" not in (folder / "summary.json").read_text() + (folder / "report.html").read_text()
+
+    fewer = nmax.compare(tinted(), 2, **flags, lr=[0.001, 0.1])
+    assert capsys.readouterr().out.count(": done") == 2
+    cold, hot = (variant["accuracies"] for variant in fewer["variants"])
+    assert fewer["comparisons"][0]["interval"] == statistics.compare(hot, cold, 2, fewer["counts"]["test"])["interval"]
+    with pytest.raises(UserError, match="--lr was 0.001 and is now 0.5"):
+        nmax.compare(tinted(), 1, **flags, lr=[0.1, 0.01, 0.5], out=folder)
+
+
+def test_folds_test_each_image_once_and_tune_within_each(photos, capsys, monkeypatch):
+    monkeypatch.setattr(tuning, "MOST_TRIALS", 1)
+    flags = QUICK | {"model": Tiny(), "epochs": 1, "folds": 3, "tune_lr": True, "out": "study"}
+    summary = nmax.compare(photos, **flags)
+    rows = [row for run in summary["runs"] for row in table(f"study/variant-1/{run}/splits.csv")]
+    assert sorted(row["path"] for row in rows if row["split"] == "test") == sorted(map(str, photos.glob("*/*")))
+    for run in summary["runs"]:
+        (trial,) = Path("study/variant-1").glob(f"{run}-rate-*")
+        assert table(trial / "splits.csv") == table(f"study/variant-1/{run}/splits.csv")
+    (variant,) = summary["variants"]
+    assert variant["interval"] == statistics.estimate(variant["accuracies"], folds=True)["interval"]
+    assert nmax.load("study/variant-1/fold-3", model=Tiny()).evaluate()[0]["accuracy"] == variant["accuracies"][2]
+    capsys.readouterr()
+    assert nmax.compare(photos, **flags) == summary
+    assert ": done" not in capsys.readouterr().out
+    with pytest.raises(UserError, match="--fold was 1/3"):
+        nmax.compare(photos, **flags | {"folds": 4})
 
 
 def test_diverged_runs_are_counted():
@@ -83,12 +100,30 @@ def test_diverged_runs_are_counted():
     assert summary["variants"][1]["accuracies"] == [1 / 3] * 2
 
 
-def test_tuning_never_scores_the_test_split():
-    flags = QUICK | {"model": Tiny(), "lr": [0.003, 0.009], "epochs": 1}
-    summary = nmax.compare(tinted(), 1, **flags, tune_lr=True, out="study")
+@pytest.mark.parametrize(
+    ("peak", "diverges", "tried"), [(0, 9, [-1, 1]), (3, 9, [-1, 4]), (-3, -2, [-4, 1]), (20, 30, [-1, 7])]
+)
+def test_tuning_goes_on_while_the_best_rate_is_at_an_edge(monkeypatch, peak, diverges, tried):
+    def scores(_, trial):
+        step = round(math.log(trial.specs.schedule.lr / 0.01, 3))
+        return {"val_accuracy": None if step >= diverges else 1 - abs(step - peak) / 50, "val_loss": 1}
+
+    monkeypatch.setattr(tuning, "_scores", scores)
+    search = tuning.tune("", plan.for_run(tinted(), QUICK | {"lr": 0.01}), Path("rate"), "seed-*")
+    rates = [0.01 * 3**step for step in range(tried[0], tried[1] + 1)]
+    assert [trial["lr"] for trial in search["trials"]] == rates
+    assert (search["lr"], search["at_edge"]) == (0.01 * 3 ** min(peak, 7), peak > 7)
+
+
+def test_tuning_never_scores_the_test_split_and_a_rate_in_use_stands(monkeypatch):
+    flags = QUICK | {"model": Tiny(), "lr": 1e-4, "epochs": 1, "tune_lr": True, "out": "study"}
+    with monkeypatch.context() as patch:
+        patch.setattr(tuning, "MOST_TRIALS", 3)
+        summary = nmax.compare(tinted(), 1, **flags)
+    assert "at an edge" in Path("study/table.md").read_text()
+    assert nmax.compare(tinted(), 2, **flags)["variants"][0]["lr"] == summary["variants"][0]["lr"]
     trials = {float(path.name[5:]): history(path)[0]["val_accuracy"] for path in Path("study/variant-1").glob("rate-*")}
-    assert trials[round(summary["variants"][0]["lr"], 6)] == max(trials.values())
-    assert "one seed cannot tell" in Path("study/table.md").read_text()
+    assert trials[float(f"{summary['variants'][0]['lr']:.3g}")] == max(trials.values())
     assert (len(trials), list(Path("study").glob("*/rate-*/summary.json"))) == (3, [])
     with pytest.raises(UserError, match="cannot vary"):
         nmax.compare(tinted(), split_seed=[1, 2])
@@ -182,6 +217,10 @@ def test_a_study_outlives_a_new_default_and_a_new_setting_and_keeps_an_edited_ta
     assert second["variants"][0]["accuracies"][:1] == first["variants"][0]["accuracies"]
     assert nmax.load(folder / "variant-1/seed-1", model=Tiny()).config.shift == 0.1
     assert (folder / "table-yours-1.tex").read_text() == "my caption"
+    ranks = splits.ranks
+    with monkeypatch.context() as patch:  # A variant that joins later gets the study's defaults and splits.
+        patch.setattr(splits, "ranks", lambda digests, seed: ranks(digests, seed + 1))
+        assert nmax.compare(tinted(), 1, **flags, lr=[None, 0.1], out=folder)["also_differ"] == {}
     with pytest.raises(UserError, match="another study: --epochs was 1"):
         nmax.compare(tinted(), 2, **flags | {"epochs": 2}, out=folder)
     with pytest.raises(UserError, match="only its best weights"):

@@ -12,14 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from nmax.evaluation.metrics import interval
-from nmax.reports import study
+from nmax.reports import study_tables
 
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 TABLE = re.compile(r"^(<!-- (\S+\.json) (.*)-->\n)(?:\|.*\n)*", re.MULTILINE)
+LEFT_OUT = {"diverged", "parameters", "s a run"}
 
 
 def scores(summary: dict[str, Any], published: list[str]) -> list[list[str]]:
-    rows = [study.HEADER[:7], *(row[:7] for row in study.rows(summary))]
+    rows = study_tables.cells(summary, study_tables.columns(summary).keys() - LEFT_OUT)
     if summary["seeds"] == 1:  # That allows no verdict, and leaves only the chance in the choice of test images.
         spans = [interval(variant["mean"], summary["counts"]["test"]) for variant in summary["variants"]]
         column = ["95% interval over images", *(f"{100 * low:.1f} to {100 * high:.1f}" for low, high in spans)]
@@ -32,8 +33,8 @@ def scores(summary: dict[str, Any], published: list[str]) -> list[list[str]]:
 
 def noise(summary: dict[str, Any]) -> list[list[str]]:
     def cell(point: dict[str, Any]) -> str:
-        margin = f" ± {100 * (point['interval'][1] - point['mean']):.1f}" if point["interval"] else ""
-        return f"{100 * point['mean']:.1f}{margin}"
+        reach = [abs(end - point["mean"]) for end in point["interval"] or ()]  # One end may have met 0 or 100%.
+        return f"{100 * point['mean']:.1f}" + (f" ± {100 * max(reach):.1f}" if reach else "")
 
     levels = [f"noise {point['noise']:g}" for point in summary["variants"][0]["noise_curve"]]
     return [["variant", *levels], *([v["name"], *map(cell, v["noise_curve"])] for v in summary["variants"])]
