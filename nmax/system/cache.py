@@ -73,9 +73,8 @@ def entries(kind: str) -> list[Entry]:
     """What the cache holds of a kind."""
 
     def described(path: Path) -> Entry:
-        files = [top / name for top, _, names in path.walk() for name in names] if path.is_dir() else [path]
         used = max(storage.stamp(path)[1], storage.stamp(_lock(path))[1]) / 1e9
-        return Entry(used, sum(storage.stamp(file)[0] for file in files), path)
+        return Entry(used, storage.size(path), path)
 
     return [described(path) for path in (home() / kind).glob("*") if path.suffix != ".lock"]
 

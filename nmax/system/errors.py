@@ -11,8 +11,12 @@ class UserError(ValueError):
 def unknown(kind: str, name: object, known: Iterable[str], otherwise: str = "") -> UserError:
     """The error for a name that is not in its table."""
     names = list(known)
-    guess = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(str(name).lower(), names, n=1))
-    return UserError(f"Unknown {kind} {name!r}.{guess} Choose from {', '.join(names)}{otherwise}.")
+    return UserError(f"Unknown {kind} {name!r}.{suggestion(name, names)} Choose from {', '.join(names)}{otherwise}.")
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """A question that names the nearest of `known`, if any is near."""
+    return "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(str(name).lower(), known, n=1))
 
 
 def require(condition: object, message: str) -> None:

@@ -37,6 +37,12 @@ def stamp(path: str | Path) -> tuple[int, int, int]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def size(path: Path) -> int:
+    """The bytes of a file, or of all those below a folder."""
+    files = [top / name for top, _, names in path.walk() for name in names] if path.is_dir() else [path]
+    return sum(stamp(file)[0] for file in files)
+
+
 @contextlib.contextmanager
 def locked(path: Path, busy: str | None = None) -> Iterator[None]:
     """Hold the lock file `path`. If another process has it, wait, or with a `busy` message refuse.

@@ -14,7 +14,7 @@ from nmax.data.sources.evidence import Place, gather
 from nmax.data.sources.names import loosely
 from nmax.data.sources.reading import LAYOUT, choose
 from nmax.data.sources.text import check_encoding
-from nmax.system.errors import require
+from nmax.system.errors import require, suggestion
 
 Source = str | os.PathLike[str] | arrays.Labelled | Mapping[str, arrays.Labelled]
 ARRAYS = "arrays"
@@ -99,7 +99,8 @@ def _locate(source: Source, spec: SourceSpec) -> Listing | Place:
     require(not data_dir, f"--data-dir is for the built-in data sets, and {text} is none of them. Leave it out.")
     require(
         text and os.path.exists(path),
-        f"There is no {text!r}. Give a folder, a zip, a CSV file, tfds:NAME, or one of {', '.join(BUILT_IN)}.",
+        f"There is no {text!r}.{suggestion(text, BUILT_IN)} "
+        f"Give a folder, a zip, a CSV file, tfds:NAME, or one of {', '.join(BUILT_IN)}.",
     )
     images = Path(spec.image_dir).expanduser() if spec.image_dir else None
     require(not images or os.path.isdir(images), f"--image-dir {images} is not a folder.")
