@@ -29,8 +29,15 @@ SMALL_SIDE = 64
 """Images that are usually no larger than this suit a small network from scratch."""
 
 
-def carry_out(plan: Plan) -> None:
-    """Choose a stage, unless an earlier command has, and then score it."""
+type Train = Callable[[str, Plan], Stage]
+
+
+class NoStageError(Exception):
+    """There are to be no more stages."""
+
+
+def carry_out(plan: Plan, train: Train = stages.trained) -> None:
+    """Choose a stage, unless an earlier command has, and then score it. `train` gives the stages after the probes."""
     folder, begun = plan.folder, plan.folder.is_begun()
     require(
         not plan.specs.output.distributed, "This recipe runs on one host. Use --recipe finetune with --distributed."
@@ -40,7 +47,7 @@ def carry_out(plan: Plan) -> None:
             console.say("Resuming from the stages and features that are stored.")
         if (choice := folder.choice()) is None:
             folder.begin(plan.record, plan.data, [])
-            choice = _choose(plan)
+            choice = _choose(plan, train)
         output = asdict(plan.specs.output)
         record = Record.stored_as(
             choice["record"] | output | {"places": plan.record.places, "data": plan.specs.source.data}
@@ -51,7 +58,7 @@ def carry_out(plan: Plan) -> None:
         results.finish(plan, progress, results.Choice(choice["stages"], doubts))
 
 
-def _choose(plan: Plan) -> dict[str, Any]:
+def _choose(plan: Plan, train: Train) -> dict[str, Any]:
     """Run the stages, and store the best by validation with what the result needs to know of the others."""
     log: list[dict[str, Any]] = []
 
@@ -68,11 +75,13 @@ def _choose(plan: Plan) -> dict[str, Any]:
 
     done: list[Stage] = [first := attempt(lambda: stages.probed(plan))]
     if plan.specs.recipe.recipe == "auto" and plan.data.counts["val"]:
-        for make in _escalations(first, done):
+        for make in _escalations(first, done, train):
             try:
                 done.append(attempt(make))
             except DivergedError:
                 console.say("That stage diverged, and is passed over.")
+            except NoStageError:
+                break
     best, probe = _best(done), _best([stage for stage in done if isinstance(stage, Probed)])
     log[done.index(best)]["kept"] = True
     console.say(f"Keeping the {best.name}.")
@@ -97,7 +106,7 @@ def _best[T: Stage](done: list[T]) -> T:
     return max(done, key=lambda stage: stage.progress.best[score] or 0)
 
 
-def _escalations(first: Probed, done: list[Stage]) -> Iterator[Callable[[], Stage]]:
+def _escalations(first: Probed, done: list[Stage], train: Train) -> Iterator[Callable[[], Stage]]:
     """The stages that are worth a try, each decided once those before it are `done`."""
     plan, data, model = first.plan, first.plan.data, first.plan.specs.model
     native, side = sources.native_side(data.listing), int(np.median(data.decoded.sizes[data.splits["train"]].max(1)))
@@ -116,13 +125,13 @@ def _escalations(first: Probed, done: list[Stage]) -> Iterator[Callable[[], Stag
 
     def scratch() -> Stage:
         settings = recipes.SCRATCH_STAGE | flip | {"size": int(np.clip(side, 16, SMALL_SIDE))}
-        return stages.trained("small network from scratch", stages.replanned(plan, "scratch", native, **settings))
+        return train("small network from scratch", stages.replanned(plan, "scratch", native, **settings))
 
     def tuned() -> Stage:
         epochs = int(np.clip(round(recipes.TUNING_IMAGES / data.counts["train"]), 1, recipes.TUNING_EPOCHS))
         settings = recipes.TUNING_STAGE | backbone | flip | {"size": probe.plan.view.size, "epochs": epochs}
         made = stages.replanned(plan, "tuned", native, **settings)
-        return stages.trained("backbone with its last blocks trained", replace(made, start=probe.variables))
+        return train("backbone with its last blocks trained", replace(made, start=probe.variables))
 
     may_replace = not fixed & {"model", "pretrained", "freeze"}
     if may_replace and side <= SMALL_SIDE:

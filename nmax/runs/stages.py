@@ -126,11 +126,13 @@ def probed(plan: Plan) -> Probed:
 def trained(name: str, plan: Plan) -> Stage:
     """An ordinary run in a folder of its own, which resumes, and never looks at the test split."""
     with fitting.fitted(plan, describe=False) as progress:
-        scorer = plan.scorer()
-        variables, _ = plan.folder.weights(
-            cost.shapes(scorer.model, plan.view.size, plan.view.channels), progress.best_epoch
-        )
-    return Stage(name, plan, variables, progress)
+        return stored(name, plan, progress)
+
+
+def stored(name: str, plan: Plan, progress: Progress) -> Stage:
+    """The best weights that a stage's folder holds."""
+    like = cost.shapes(plan.scorer().model, plan.view.size, plan.view.channels)
+    return Stage(name, plan, plan.folder.weights(like, progress.best_epoch)[0], progress)
 
 
 def replanned(plan: Plan, name: str, native: int, **defaults: Any) -> Plan:
