@@ -13,7 +13,11 @@ from nmax.cli.parser import parser
 from nmax.system import signals
 from nmax.system.errors import UserError
 
-MODULES = {"training": ("train", "compare", "inspect"), "trained": ("evaluate", "predict", "embed", "export")}
+MODULES = {
+    "training": ("train", "compare", "inspect"),
+    "trained": ("evaluate", "predict", "embed", "export", "finish"),
+    "overview": ("runs",),
+}
 """The commands in each module of this package. The rest are in `listings`."""
 
 

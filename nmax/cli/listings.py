@@ -1,32 +1,18 @@
 """The commands that list what nmax has."""
 
-from typing import Any
+import csv
+from pathlib import Path
 
 from nmax.system import cache as store
 from nmax.system import console
 
+MODELS = Path(__file__).with_name("models.csv")
+"""`tools/docs/model_table.py` writes it, since tracing every model takes several seconds."""
+
 
 def models() -> None:
-    from nmax.models import MODELS, cost, create, pretrained
-
-    def row(name: str) -> list[Any]:
-        entry = MODELS[name]
-        variables, multiply_adds = cost.measure(create(name, 10, lowering="plain"), entry.size)
-        counts = [f"{cost.count(tree):,}" for tree in (variables["params"], variables)]
-        weights = "yes" if name in pretrained.SOURCES else ""
-        return [name, *counts, f"{multiply_adds / 1e6:,.1f} M", entry.size, entry.min_size, entry.act, weights]
-
-    header = [
-        "model",
-        "parameters",
-        "with statistics",
-        "multiply-adds",
-        "at px",
-        "smallest px",
-        "activation",
-        "pretrained",
-    ]
-    console.table(header, map(row, MODELS))
+    header, *rows = csv.reader(MODELS.read_text("utf-8").splitlines())
+    console.table(header, rows)
     console.say("\nCounts are for 10 classes and one colour image.")
 
 

@@ -1,5 +1,6 @@
 """The commands that take a run. The keywords are their flags."""
 
+from pathlib import Path
 from typing import Any
 
 import nmax
@@ -81,3 +82,15 @@ def embed(run: str, paths: list[str], out: str, act: str | None = None, force: b
 
 def export(run: str, act: str | None = None, **flags: Any) -> None:
     console.say(f"Wrote {nmax.load(run, act=act).export(**flags)}. It gave the trained model's answers in a check.")
+
+
+def finish(run: str, drop_state: bool = False, **flags: Any) -> None:
+    from nmax.runs import stopped
+    from nmax.runs.folder import RunFolder
+
+    folder = RunFolder(Path(run).expanduser())
+    where = {name: flags.pop(name) for name in ("data", "data_dir", "image_dir") if name in flags}
+    output = {name: flags.pop(name) for name in ("tta", "report") if name in flags}
+    stopped.finish(folder, flags, where, output)
+    if drop_state:
+        stopped.drop_state(folder, flags)

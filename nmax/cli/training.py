@@ -6,16 +6,27 @@ import numpy as np
 
 import nmax
 from nmax.system import console
+from nmax.system.errors import require
 
 
-def train(data: str, **flags: Any) -> None:
+def train(data: str | None = None, **flags: Any) -> None:
+    source = _data(data, flags)
     from nmax.runs import train
 
-    train.train(data, flags)
+    train.train(source, flags)
 
 
-def compare(data: str, **flags: Any) -> None:
-    nmax.compare(data, **{name: True if value == [] else value for name, value in flags.items()})
+def compare(data: str | None = None, **flags: Any) -> None:
+    nmax.compare(_data(data, flags), **{name: True if value == [] else value for name, value in flags.items()})
+
+
+def _data(given: str | None, flags: dict[str, Any]) -> str:
+    if given is not None:
+        return given
+    require("config" in flags, "Name the DATA, before any flag that takes a list, or give --config. See --help.")
+    from nmax.runs import replay
+
+    return replay.data(flags["config"])
 
 
 def inspect(data: str, **flags: Any) -> None:

@@ -43,6 +43,10 @@ def read_json(path: Path, kind: str) -> dict[str, Any]:
     return dict(stored)
 
 
+def read_record(path: Path) -> Record:
+    return Record.stored_as(migrations.run_record(read_json(path, "run")))
+
+
 @contextlib.contextmanager
 def claimed(folder: Path, marker: str) -> Iterator[None]:
     """Take `folder` for writing. It must be new, empty, or nmax's own, which the file `marker` shows."""
@@ -67,7 +71,7 @@ class RunFolder:
 
     def record(self) -> Record:
         require(self.path.is_dir(), f"There is no run folder {self.path}. Give a folder that `nmax train` wrote.")
-        return Record.stored_as(migrations.run_record(read_json(self.path / CONFIG, "run")))
+        return read_record(self.path / CONFIG)
 
     def roll(self) -> Roll | None:
         return Roll.read(self.path / ROLL) or migrations.run_roll(self.path)
@@ -87,6 +91,10 @@ class RunFolder:
             return [json.loads(line) for line in file.read_bytes().splitlines()] if file.exists() else []
         except ValueError as error:
             raise UserError(f"{file} is damaged. Restore it, or delete it to go on without its curves.") from error
+
+    def is_scored(self) -> bool:
+        """Whether it has a result, and has not trained since."""
+        return bool(summary := self.summary()) and summary["epochs"] >= len(self.history())
 
     def is_begun(self) -> bool:
         return (self.path / CONFIG).exists()
@@ -127,17 +135,29 @@ class RunFolder:
         variables, notes = checkpoints.restore(found[0], like)
         return variables, notes["temperature"]
 
+    def states(self) -> list[Path]:
+        """The checkpoints from which training can go on, newest first. They are most of a run's size."""
+        return checkpoints.complete(self.checkpoints, "state")
+
     def state(self, like: State) -> tuple[State, Progress] | None:
         """The newest sound checkpoint, or `None` if none was ever finished."""
-        found = checkpoints.complete(self.checkpoints, "state")
+        return self._newest(lambda folder: checkpoints.restore(folder, like))
+
+    def progress(self) -> Progress | None:
+        """How far the newest sound checkpoint has come."""
+        found = self._newest(checkpoints.load)
+        return found[1] if found else None
+
+    def _newest(self, read: Callable[[Path], tuple[Any, Any]]) -> tuple[Any, Progress] | None:
+        found = self.states()
         for folder in found:
             try:
-                state, notes = checkpoints.restore(folder, like)
+                state, notes = read(folder)
                 if notes["best_epoch"]:
                     checkpoints.load(self.best(notes["best_epoch"]))
                 return state, Progress.stored_as(notes)
             except checkpoints.DamagedError as error:
-                console.say(f"{error} Trying an earlier one.")
+                console.say(f"{error}{' Trying an earlier one.' * (folder != found[-1])}")
         require(not found, f"No checkpoint in {self.checkpoints} is sound. Restore a backup, or start anew with --out.")
         require(
             not self.summary(), f"{self.path} keeps only its best weights, so it cannot go on. Choose another --out."
@@ -186,7 +206,7 @@ class RunFolder:
         # The number of epochs is in the name too, since a state is saved both before and after validation.
         newest = self.checkpoints / f"state-{int(state.step):010d}-{len(progress.history):06d}"
         checkpoints.save(newest, state, asdict(progress), packed=True)
-        self._prune([folder for folder in checkpoints.complete(self.checkpoints, "state") if folder <= newest][:2])
+        self._prune([folder for folder in self.states() if folder <= newest][:2])
 
     def _prune(self, states: list[Path]) -> None:
         """Keep `states`, the weights that they name, and those of the last finished result."""
@@ -201,12 +221,17 @@ class RunFolder:
         """Replace the last result. The summary names its weights, and comes last, so until then the old one stands."""
         weights = self.best(summary["best_epoch"]).relative_to(self.path).as_posix()
         outputs.publish(self.path, {**files, SUMMARY: storage.as_json({**summary, "weights": weights})})
-        self._prune(checkpoints.complete(self.checkpoints, "state"))
+        # The state before the last is there for a kill in mid-save, which cannot happen to a run that has ended.
+        self._prune(self.states() if summary["stopped"] else self.states()[:1])
+
+    def drop_states(self) -> None:
+        """Keep only what predicting needs. The caller holds the folder."""
+        checkpoints.remove(self.checkpoints.glob("state-*"))
 
     def result(self) -> dict[str, Any] | None:
         return dict(json.loads((self.path / RESULT).read_bytes())) if (self.path / RESULT).exists() else None
 
     def retire(self, result: Mapping[str, Any]) -> None:
-        """Note a study's result, and drop the states, which are most of a run's size."""
+        """Note a study's result. The run will not go on."""
         storage.write_json(self.path / RESULT, result)
-        checkpoints.remove(self.checkpoints.glob("state-*"))
+        self.drop_states()

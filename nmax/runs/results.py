@@ -42,7 +42,8 @@ def classifier(plan: Plan, epoch: int | None = None) -> Classifier:
     return Classifier(scorer, variables, temperature, views, extractor)
 
 
-def finish(plan: Plan, progress: Progress, choice: Choice | None = None) -> None:
+def finish(plan: Plan, progress: Progress, choice: Choice | None = None, stopped: bool = False) -> None:
+    """A run that was `stopped` is scored before its end, and can still go on."""
     data, output, noise = plan.data, plan.specs.output, plan.specs.augmentation.noise
     best, names, val, test = (
         classifier(plan, progress.best_epoch),
@@ -64,7 +65,7 @@ def finish(plan: Plan, progress: Progress, choice: Choice | None = None) -> None
             f"Test accuracy: {scores['accuracy']:.2%} (95% interval {low:.2%} to {high:.2%}) on {len(test):,} images, "
             f"with {weights}{' and --tta' * output.tta}."
         )
-    summary = _summary(plan, progress, best, scores)
+    summary = _summary(plan, progress, best, scores) | {"stopped": stopped}
     files: dict[str, str | None] = {PREDICTIONS: storage.as_csv(("path", "label", "prediction", "confidence"), rows)}
     if choice:
         summary |= {"stages": choice.stages, "seconds": sum(stage["seconds"] for stage in choice.stages)}

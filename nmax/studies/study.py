@@ -40,7 +40,7 @@ def run(
     require(not keywords.get("distributed"), "A study runs on one host. Leave out --distributed.")
     levels, count = sorted({checked({"noise": level})["noise"] for level in test_noise}), folds or seeds or SEEDS
     programs.keep()
-    shared = {"report": False, **keywords, "out": ".", **({"fold": f"1/{folds}"} if folds else {})}
+    shared = {"report": False, **keywords, "out": ".", "fold": f"1/{folds}" if folds else None}
     folder, seen, chosen = growth.find(data, variants.expand(sources.name(data), shared, names), tune_lr, out)
     plans = {variant.name: variant.plan for variant in chosen}
     variants.require_same_splits(plans)

@@ -10,7 +10,7 @@ import numpy as np
 
 from nmax.config.schema import FREE, SETTINGS, Specs, flag
 from nmax.config.specs import SplitSpec
-from nmax.runs import own
+from nmax.runs import own, replay
 from nmax.runs.plan import Plan, resolved
 from nmax.system.errors import require
 
@@ -27,7 +27,7 @@ def expand(data: str, keywords: Mapping[str, Any], names: Sequence[str] | None =
     lists, axes = {name: _values(value) for name, value in keywords.items()}, _axes(keywords)
     for name, values in lists.items():
         require(values, f"The list for {name} is empty. Give it a value, or leave it out.")
-        fixed = name in SAME_TEST or name in FREE
+        fixed = name in SAME_TEST or name in FREE or name == "config"
         require(len(values) == 1 or not fixed, f"{flag(name)} cannot vary within a study. Give it one value.")
 
     found: dict[tuple[Any, ...], tuple[str, dict[str, Any]]] = {}
@@ -37,7 +37,7 @@ def expand(data: str, keywords: Mapping[str, Any], names: Sequence[str] | None =
         if "act" in axes and not plain.get("act", "nmaf").startswith("nmaf"):  # The others have no such parameters.
             chosen = {name: i for name, i in chosen.items() if name not in ("alpha", "gamma")}
         title = " ".join(_label(name, plain.get(name)) for name in axes if name in chosen)
-        flags = _trained(data, {name: lists[name][i] for name, i in chosen.items()})
+        flags = _trained(data, replay.flags(data, {name: lists[name][i] for name, i in chosen.items()}))
         title = title or _label("model", _resolved(data, flags).model.model)
         found[tuple(chosen.items())] = title, flags
     titles, settings = zip(*found.values(), strict=True)

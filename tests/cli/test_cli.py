@@ -1,13 +1,17 @@
 import importlib.util
 import json
 import math
+import runpy
 from pathlib import Path
 
 import pytest
 
+from nmax import cli
+from nmax.cli import listings, wording
 from nmax.config.presets import BUILT_IN
+from nmax.config.schema import SETTINGS
 from nmax.models import MODELS
-from tests.helpers import command, python
+from tests.helpers import ROOT, command, python, table
 
 
 @pytest.mark.parametrize(
@@ -34,6 +38,16 @@ from tests.helpers import command, python
         ("evaluate .", "not an nmax run"),
         ("compare digits --limit 10 20", "cannot vary"),
         ("", "--help"),
+        ("trian digits", "Did you mean 'train'"),
+        ("train digit", "Did you mean 'digits'"),
+        ("train --epoch 3 digits", "Did you mean --epochs"),
+        ("train digits --learning_rate=1", "Did you mean --lr"),
+        ("export run --format onxx", "Did you mean 'onnx'"),
+        ("train", "Name the DATA"),
+        ("train digits --fold 6/5", "such as 2/5"),
+        ("compare digits --folds 3 --seeds 3", "take the place of seeds"),
+        ("train --config nowhere.json", "no file"),
+        ("finish .", "not an nmax run"),
     ],
 )
 def test_a_mistake_gets_one_line_that_names_the_fix(arguments, fix, capsys):
@@ -46,12 +60,29 @@ def test_a_mistake_gets_one_line_that_names_the_fix(arguments, fix, capsys):
 def test_help_loads_nothing_heavy():
     code = "import sys; from nmax import cli; cli.parser().format_help(); print({'jax', 'numpy'} & set(sys.modules))"
     assert python("-c", code).strip() == "set()"
-    for name in ("train", "inspect", "evaluate", "predict", "export", "compare", "models", "cache"):
+    for name in ("inspect", "evaluate", "predict", "embed", "export", "compare", "runs", "finish", "models", "cache"):
         assert command(name, "--help") == 0
 
 
-def test_models_are_listed(capsys, monkeypatch):
-    monkeypatch.setattr("nmax.models.MODELS", {"huang": MODELS["huang"]})
+def test_help_opens_with_examples_that_parse_and_shows_every_default(capsys):
+    for line in (line for lines in wording.EXAMPLES.values() for line in lines):
+        assert cli.parser().parse_args(line.split()).command == line.split()[0]
+    assert command("train", "--help") == 0
+    shown = " ".join(capsys.readouterr().out.split())
+    assert shown.index("examples:") < shown.index("most used:") < shown.index("--lr X") < shown.index("--data-dir")
+    assert shown.count("(default: ") == len(SETTINGS) - 1
+    assert "by recipe: fast 0.07, finetune 0.0005; else 0.001, or the preset's" in shown
+
+
+def test_models_are_listed_as_they_measure(capsys):
+    """If this fails, run the tool."""
+    measured = runpy.run_path(str(ROOT / "tools/docs/model_table.py"))["row"]
+    rows = {row["model"]: list(row.values()) for row in table(listings.MODELS)}
+    assert [(name, *row[4:7]) for name, row in rows.items()] == [
+        (name, str(entry.size), str(entry.min_size), entry.act) for name, entry in MODELS.items()
+    ]
+    for name in ("resnet18", "speednet", "icnn"):
+        assert rows[name] == list(map(str, measured(name)))
     assert command("models") == 0
     assert "huang 1,184,426 1,186,346 52.8 M 32 16 relu" in " ".join(capsys.readouterr().out.split())
 

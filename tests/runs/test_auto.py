@@ -15,7 +15,7 @@ from nmax.config import recipes
 from nmax.evaluation.features import Extractor
 from nmax.models import MODELS, pretrained, registry
 from nmax.models.modules import TORCH
-from nmax.runs import narration, plan, stages
+from nmax.runs import narration, plan, replay, stages
 from nmax.system import signals
 from tests.helpers import command, make_photos, picture, put, random_variables, table
 
@@ -92,6 +92,10 @@ def test_left_and_right_escalate_without_mirroring_and_resume(tmp_path, monkeypa
     with monkeypatch.context() as patch, pytest.raises(signals.Interrupted):
         patch.setattr(narration.Narrator, "epoch_ended", lambda *x: os.kill(os.getpid(), signal.SIGTERM) or ended(*x))
         nmax.train(root, **QUIET)
+    assert command("finish", shutil.copytree("runs/d", "cut")) == 0
+    assert [stage["name"][:5] for stage in nmax.load("cut").summary["stages"]] == ["probe", "small"]
+    again = replay.flags(str(root), {"config": "unbroken"})
+    assert plan.resolved(str(root), again).model == plan.resolved(str(root), QUIET).model
     for trains in (True, False):  # The second command finds the run finished.
         capsys.readouterr()
         run = nmax.train(root, **QUIET)

@@ -111,10 +111,12 @@ def test_sigkill_changes_nothing():
     assert "are the same" in python(ROOT / "tools/checks/kills.py", "--kills=2", "--epochs=8")
 
 
-def test_a_damaged_newest_checkpoint_falls_back(capsys):
+def test_a_damaged_newest_checkpoint_falls_back(capsys, monkeypatch):
     flags = TINY | {"checkpoint_minutes": 0}
     expected = nmax.train(tinted(), **flags | {"epochs": 3}, out="unbroken").variables
-    nmax.train(tinted(), **flags, out="run")
+    with monkeypatch.context() as patch:  # Only a run that has not ended keeps two.
+        patch.setattr(results, "finish", lambda *_: None)
+        nmax.train(tinted(), **flags, out="run")
 
     def damage(folder):
         file = max(
