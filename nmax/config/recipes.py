@@ -38,7 +38,7 @@ PROBE_SIZES = {"dinov2-s": 168, "dinov2-b": 168}
 LEAST_PROBE_SIZE = 112
 TRAINING_FLAGS = frozenset(
     {"epochs", "lr", "schedule", "patience", "lr_factor", "min_lr", "early_stop", "optimizer", "accumulate", "freeze"}
-    | {"weight_penalty", "label_smoothing", "distributed"}
+    | {"weight_penalty", "label_smoothing", "ema", "distributed"}
 )
 """One of these asks for gradient descent, so it makes the default `finetune` where it would be `auto`."""
 SCRATCH_STAGE = {"recipe": "fast", "model": "speednet", "width": 0.5}

@@ -101,6 +101,7 @@ class OptimizerSpec:
     accumulate: int = setting(1, "split each batch into this many parts, to save memory", "[1, inf)")
     weight_penalty: float = setting(0.0, "this times the squared convolution kernels is added", "[0, inf)")
     label_smoothing: float = setting(0.0, "the share of each label spread over all classes", "[0, 1)")
+    ema: float = setting(0.0, "the decay of an average of the weights, which is what is validated and kept", "[0, 1)")
     precision: Literal["auto", "float32", "bfloat16"] = setting("auto", "of the matrix multiplications in training")
 
 

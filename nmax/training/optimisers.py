@@ -22,6 +22,7 @@ NEW_HEAD = 10.0
 """The rate of a new head on pretrained weights, as a multiple of `--lr`."""
 USUAL_WEIGHT = 0.025
 """A pretrained kernel with this root mean square moves at `--lr`, and others in proportion. timm's span tenfold."""
+AVERAGE_WARM_UP = 9
 
 
 def adam(b1: float = 0.9, b2: float = 0.999, epsilon: float = 1e-7) -> optax.GradientTransformation:
@@ -56,6 +57,12 @@ def orthogonalise(kernel: Array, mode: ops.Mode, steps: int = 3) -> Array:
 def muon(mode: ops.Mode, momentum: float = 0.8) -> optax.GradientTransformation:
     orthogonal = optax.stateless_with_tree_map(lambda gradient, _: orthogonalise(gradient, mode))
     return optax.chain(optax.trace(momentum, nesterov=True), orthogonal)
+
+
+def averaged(average: Params, params: Params, decay: float, step: Array) -> Params:
+    """`average` after one more step. Until `decay` binds it spans the last tenth of the steps, so short runs gain."""
+    ema = optax.ema(jnp.minimum(decay, step / (step + AVERAGE_WARM_UP)), debias=False)
+    return ema.update(params, optax.EmaState(step, average))[0]
 
 
 @dataclass(frozen=True)

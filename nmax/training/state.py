@@ -20,9 +20,12 @@ class State(NamedTuple):
     step: Any
     totals: Any
     """The sums of loss and accuracy over this epoch's steps."""
+    average: Params | None = None
+    """Of `params`, under `--ema`."""
 
     def variables(self, params: Params | None = None) -> dict[str, Any]:
-        parts = [self.fixed.get("params", {}), self.params if params is None else params]
+        """The model's, with these `params`; by default with those that are validated and kept."""
+        parts = [self.fixed.get("params", {}), params or self.average or self.params]
         merged = {path: value for part in parts for path, value in traverse_util.flatten_dict(part).items()}
         return {**self.fixed, "params": traverse_util.unflatten_dict(merged)}
 

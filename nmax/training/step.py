@@ -53,10 +53,9 @@ class Trainer:
         flat = traverse_util.flatten_dict(variables["params"])
         fixed = {path: flat.pop(path) for path in list(flat) if places.is_fixed(self.scorer.model, path)}
         params, rest = traverse_util.unflatten_dict(flat), {**variables, "params": traverse_util.unflatten_dict(fixed)}
-        zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(self.optimizer.init, params))
-        return State(
-            params, rest, zeros, np.array([1, seed], np.uint32), np.zeros((), np.int32), np.zeros(2, np.float32)
-        )
+        zeros = jax.tree.map(_zeros, jax.eval_shape(self.optimizer.init, params))
+        key, average = np.array([1, seed], np.uint32), jax.tree.map(_zeros, params) if self.spec.ema else None
+        return State(params, rest, zeros, key, np.zeros((), np.int32), np.zeros(2, np.float32), average)
 
     def counts_statistics(self, state: State) -> bool:
         """Whether any BatchNorm layer is not frozen."""
@@ -95,7 +94,8 @@ class Trainer:
                 (*dealt, jax.random.split(dropout_key, parts)),
             )
         params, optimizer = self.optimizer.step(gradients, state.optimizer, state.params, batch.rate)
-        return state._replace(params=params, optimizer=optimizer, step=state.step + 1, totals=state.totals + scores)
+        average = state.average and optimisers.averaged(state.average, params, self.spec.ema, state.step)
+        return State(params, state.fixed, optimizer, state.key, state.step + 1, state.totals + scores, average)
 
     def steps(self, state: State, batches: Batch, count: Array) -> State:
         """The first `count` of a stack of batches. XLA maps its scratch memory anew on each call, so calls are long."""
@@ -123,6 +123,10 @@ class Trainer:
 
         statistics = lax.fori_loop(0, len(pixels), add, state.fixed["batch_stats"])
         return state._replace(fixed={**state.fixed, "batch_stats": statistics})
+
+
+def _zeros(like: Any) -> np.ndarray:
+    return np.zeros(like.shape, like.dtype)
 
 
 @functools.lru_cache(maxsize=8)

@@ -111,6 +111,15 @@ def test_accumulation_gives_the_whole_batchs_gradient():
     chex.assert_trees_all_close(*(jax.jit(t.step)(state, batch) for t in (trainer, parts)), atol=1e-6)
 
 
+def test_the_average_warms_up_and_is_what_the_model_gets():
+    trainer, state, batch = prepared(Plain(), ema=0.2)
+    step, expected = jax.jit(trainer.step), 0
+    for decay in (0, 1 / 10, 2 / 11, 0.2, 0.2):
+        state = step(state, batch._replace(rate=np.float32(0.1)))
+        expected = decay * expected + (1 - decay) * np.asarray(state.params["Dense_0"]["kernel"])
+        np.testing.assert_allclose(state.variables()["params"]["Dense_0"]["kernel"], expected, atol=1e-6)
+
+
 def test_the_state_is_donated():
     trainer, state, batch = prepared(Plain())
     state = jax.device_put(state)
