@@ -38,15 +38,19 @@ PROBE_SIZES = {"dinov2-s": 168, "dinov2-b": 168}
 LEAST_PROBE_SIZE = 112
 TRAINING_FLAGS = frozenset(
     {"epochs", "lr", "schedule", "patience", "lr_factor", "min_lr", "early_stop", "optimizer", "accumulate", "freeze"}
-    | {"weight_penalty", "label_smoothing", "ema", "distributed"}
+    | {"weight_penalty", "label_smoothing", "ema", "distributed", "loss", "momentum", "weight_decay", "clip", "warmup"}
+    | {"randaugment", "erase", "mixup", "cutmix"}
 )
 """One of these asks for gradient descent, so it makes the default `finetune` where it would be `auto`."""
 SCRATCH_STAGE = {"recipe": "fast", "model": "speednet", "width": 0.5}
 TUNING_STAGE = {"recipe": "finetune", "freeze": 0.66, "lr": 1e-4, "shift": 0.03}
 TUNING_IMAGES, TUNING_EPOCHS = 4000, 5
 """That stage sees about this many images, in at least one epoch and at most this many."""
-LEARNING_RATES = {"adam": 1e-3, "muon": 0.07}
-"""For an optimiser that is not the recipe's own."""
+LEARNING_RATES = {"adam": (1e-3, 5e-4), "adamw": (1e-3, 5e-4), "sgd": (0.05, 0.01), "muon": (0.07, 0.07)}
+"""For an optimiser that is not the recipe's own: from scratch, and from pretrained weights."""
+OWN_LEARNING_RATES = (1e-3, 1e-4)
+"""The user's own optimiser gets those that suit plain Adam."""
+WEIGHT_DECAYS = {"adamw": 0.05, "sgd": 5e-4}
 AUGMENTATIONS = ("flip", "shift", "rotation", "zoom", "min_area", "brightness", "train_noise")
 
 OWN_MODEL = "resnet50"

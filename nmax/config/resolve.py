@@ -11,6 +11,7 @@ from typing import Any
 from nmax.config import recipes
 from nmax.config.presets import BUILT_IN, PRESETS, Preset
 from nmax.config.schema import FREE, SETTINGS, Specs, checked, departures, flag
+from nmax.config.specs import is_code
 from nmax.system.errors import require, unknown
 
 MODEL_OPTIONS = ("width", "dropout", "channel_shuffle")
@@ -45,7 +46,7 @@ def resolve(data: str, flags: Mapping[str, Any], traits: Callable[[str], Traits]
     flags = checked(flags)
     preset = preset_for(data, flags.get("preset"))
     known = dict(preset.settings) if preset else {}
-    may_probe = not preset and not flags.keys() & recipes.TRAINING_FLAGS
+    may_probe = not preset and not flags.keys() & recipes.TRAINING_FLAGS and not is_code(flags.get("augment"))
     # An activation, a file of weights or their absence, given alone, is meant for the network of the other recipes.
     plain = may_probe and "act" not in flags and flags.get("pretrained", True) is True
     probes = flags["recipe"] in recipes.PROBING if "recipe" in flags else plain
@@ -102,7 +103,9 @@ def _defaults(recipe: str, preset: Preset | None, flags: Mapping[str, Any], coun
     if not flags.get("augment", True):
         values = {key: value for key, value in values.items() if key not in recipes.AUGMENTATIONS}
     if flags.get("optimizer", own := values.get("optimizer", SETTINGS["optimizer"].default)) != own:
-        values["lr"] = recipes.LEARNING_RATES[flags["optimizer"]]
+        rates = recipes.LEARNING_RATES.get(flags["optimizer"], recipes.OWN_LEARNING_RATES)
+        values["lr"] = rates[bool(flags.get("pretrained", values.get("pretrained")))]
+        values["weight_decay"] = recipes.WEIGHT_DECAYS.get(flags["optimizer"], 0.0)
     if "val_fraction" in flags:
         values.pop("val_from", None)
     if flags.get("balance"):
@@ -122,6 +125,14 @@ def _check(specs: Specs, flags: Mapping[str, Any], model: Traits) -> None:
             option not in flags or act.startswith("nmaf"),
             f"{flag(option)} belongs to NMAF, but the activation is {act}. Add --act nmaf, or leave it out.",
         )
+    require(
+        "momentum" not in flags or specs.optimizer.optimizer == "sgd",
+        f"--momentum belongs to SGD, but the optimiser is {specs.optimizer.optimizer}. Use --optimizer sgd.",
+    )
+    require(
+        "randaugment_ops" not in flags or "randaugment" in flags,
+        "--randaugment-ops needs a magnitude. Add --randaugment 9, or leave it out.",
+    )
     for option in departures({option: getattr(specs.model, option) for option in MODEL_OPTIONS}):
         require(option in model.options, f"{name} has no {flag(option)}. Leave it out.")
     require(
@@ -148,7 +159,7 @@ def changes(stored: Specs, now: Specs) -> dict[str, str]:
 
     def allowed(name: str, old: Any, new: Any) -> bool:
         if name == "epochs" and new > old:  # A decaying learning rate is spent by the end, so it cannot go on.
-            return now.schedule.schedule != "linear"
+            return not now.schedule.decays
         alike = (name == "precision" and "auto" in (old, new)) or (name == "pretrained" and bool(old and new))
         return old == new or alike or name in FREE or name == "preset"
 

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from nmax.system.errors import require
+from nmax.system.errors import require, unknown
 
 MAX_SIZE = 2048
 SEEDS = "[0, 4294967295]"
@@ -17,6 +17,16 @@ SEEDS = "[0, 4294967295]"
 def setting(default: Any, help: str, within: str | None = None, *, free: bool = False) -> Any:
     """A field. `within` is an interval such as `[0, 1)`. A `free` setting may change when a run resumes."""
     return field(default=default, metadata={"help": help, "within": within, "free": free})
+
+
+def is_code(value: object) -> bool:
+    """Whether this value of a setting that can name the user's code does so."""
+    return isinstance(value, str) and ":" in value
+
+
+def _require_known(flag: str, value: object, known: tuple[object, ...]) -> None:
+    if value not in known and not is_code(value):
+        raise unknown(flag, value, map(str, known), ", or give your own as module:name")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,9 +73,9 @@ class SplitSpec:
 class ModelSpec:
     """The network and its first weights."""
 
-    model: str = setting("nmafnet", "a name from `nmax models`")
+    model: str = setting("nmafnet", "a name from `nmax models`, or module:name")
     act: str = setting(
-        "nmaf", "nmaf, nmaf-learned, relu, leaky-relu, elu, gelu, silu, mish, hard-swish, module:function"
+        "nmaf", "nmaf, nmaf-learned, relu, leaky-relu, prelu, elu, gelu, silu, mish, hard-swish, module:name"
     )
     alpha: float = setting(math.pi / 2, "NMAF's alpha, in radians", "(-inf, inf)")
     gamma: float = setting(0.5, "NMAF's gamma", "(0, 1)")
@@ -90,19 +100,30 @@ class RecipeSpec:
     """These choose the defaults of other settings."""
 
     recipe: Literal["paper", "fast", "finetune", "auto", "probe"] = setting("paper", "the defaults for the flags below")
-    augment: bool = setting(True, "--no-augment turns off every augmentation that has no flag")
+    augment: bool | str = setting(True, "no turns off every augmentation that has no flag; module:name adds your own")
+
+    def __post_init__(self) -> None:
+        _require_known("--augment", self.augment, (True, False))
 
 
 @dataclass(frozen=True, kw_only=True)
 class OptimizerSpec:
     """The loss, and how its gradient becomes an update."""
 
-    optimizer: Literal["adam", "muon"] = setting("adam", "muon leaves all but convolutions to Adam")
+    optimizer: str = setting("adam", "adam, adamw, sgd, muon (with Adam for all but convolutions), module:name")
+    momentum: float = setting(0.9, "SGD's momentum", "[0, 1)")
+    weight_decay: float = setting(0.0, "of the kernels; adamw keeps it apart from the gradient", "[0, inf)")
+    clip: float | None = setting(None, "the greatest norm of the whole gradient", "(0, inf)")
+    loss: str = setting("cross-entropy", "cross-entropy, or module:name")
     accumulate: int = setting(1, "split each batch into this many parts, to save memory", "[1, inf)")
     weight_penalty: float = setting(0.0, "this times the squared convolution kernels is added", "[0, inf)")
     label_smoothing: float = setting(0.0, "the share of each label spread over all classes", "[0, 1)")
     ema: float = setting(0.0, "the decay of an average of the weights, which is what is validated and kept", "[0, 1)")
     precision: Literal["auto", "float32", "bfloat16"] = setting("auto", "of the matrix multiplications in training")
+
+    def __post_init__(self) -> None:
+        _require_known("--optimizer", self.optimizer, ("adam", "adamw", "sgd", "muon"))
+        _require_known("--loss", self.loss, ("cross-entropy",))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +132,8 @@ class ScheduleSpec:
 
     epochs: int = setting(50, "passes over the training images", "[1, inf)")
     lr: float = setting(1e-3, "the learning rate", "(0, inf)")
-    schedule: Literal["plateau", "constant", "linear"] = setting("plateau", "how the learning rate changes")
+    schedule: Literal["plateau", "constant", "linear", "cosine"] = setting("plateau", "how the learning rate changes")
+    warmup: float | None = setting(None, "the epochs over which the learning rate first rises", "[0, inf)")
     monitor: Literal["accuracy", "balanced_accuracy", "loss"] = setting(
         "accuracy", "the validation score that picks the learning rate and the best epoch"
     )
@@ -119,6 +141,17 @@ class ScheduleSpec:
     lr_factor: float = setting(0.3, "what a cut multiplies the learning rate by", "(0, 1)")
     min_lr: float = setting(1e-6, "the floor of the cuts", "[0, inf)")
     early_stop: int | None = setting(None, "stop after this many epochs without improvement", "[1, inf)")
+
+    def __post_init__(self) -> None:
+        require(
+            not self.decays or (self.warmup or 0) < self.epochs,
+            f"--warmup {self.warmup} leaves none of the {self.epochs} epochs to decay in. Give fewer, such as 0.5.",
+        )
+
+    @property
+    def decays(self) -> bool:
+        """Whether the learning rate is spent by the last epoch."""
+        return self.schedule in ("linear", "cosine")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,6 +175,11 @@ class AugmentationSpec:
     brightness: float = setting(0.0, "the greatest change of brightness, as a share", "[0, 1]")
     noise: float = setting(0.0, "deviation of Gaussian noise on every split, on pixels in [0, 1]", "[0, 1]")
     train_noise: float = setting(0.0, "deviation of Gaussian noise in training alone", "[0, 1]")
+    randaugment: float = setting(0.0, "RandAugment's magnitude, such as 9", "[0, 30]")
+    randaugment_ops: int = setting(2, "how many of RandAugment's operations each image gets", "[1, inf)")
+    erase: float = setting(0.0, "the chance of random erasing, such as 0.25", "[0, 1]")
+    mixup: float = setting(0.0, "Mixup's alpha, such as 0.2", "[0, inf)")
+    cutmix: float = setting(0.0, "CutMix's alpha, such as 1", "[0, inf)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,5 +190,11 @@ class OutputSpec:
     out: str | None = setting(None, "the run folder; the same command again resumes it", free=True)
     report: bool = setting(True, "write report.html", free=True)
     tensorboard: bool = setting(False, "log the metrics for TensorBoard too", free=True)
+    on_epoch: str | None = setting(None, "module:name of a function to call with each epoch's scores", free=True)
     checkpoint_minutes: float = setting(10.0, "the longest time between checkpoints", "[0, inf)", free=True)
     distributed: bool = setting(False, "train across hosts, with jax.distributed", free=True)
+
+    def __post_init__(self) -> None:
+        require(
+            self.on_epoch is None or is_code(self.on_epoch), f"--on-epoch takes module:name, not {self.on_epoch!r}."
+        )

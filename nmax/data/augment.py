@@ -8,6 +8,8 @@ from jax import Array
 from jax.scipy.ndimage import map_coordinates
 
 from nmax.config.specs import AugmentationSpec
+from nmax.data.mixing import erased
+from nmax.data.randaugment import randaugmented
 from nmax.data.view import View, add_noise, interpolation, resample
 
 MAX_ASPECT = 4 / 3
@@ -15,6 +17,14 @@ MAX_ASPECT = 4 / 3
 
 def augmented(spec: AugmentationSpec, key: Array, images: Array, mirrored: Array, view: View) -> Array:
     """Stored images in [0, 1] as the network will see them, before scaling. Those marked are `mirrored`."""
+    operations_key, erase_key = jax.random.split(jax.random.fold_in(key, 2))  # Apart from the two that it splits into.
+    images = _resampled(spec, key, images, mirrored, view)
+    if spec.randaugment:
+        images = randaugmented(operations_key, images, spec.randaugment, spec.randaugment_ops)
+    return erased(erase_key, images, spec.erase, view.mean) if spec.erase else images
+
+
+def _resampled(spec: AugmentationSpec, key: Array, images: Array, mirrored: Array, view: View) -> Array:
     noise_key, key = jax.random.split(key)
     draws = jax.random.uniform(key, (9, len(images), 1), jnp.float32, -1, 1)
     if spec.brightness:

@@ -1,30 +1,31 @@
 """Builds the model, and its view of the data, from specs."""
 
+import contextlib
 from dataclasses import replace
 from typing import Any
 
 import flax.linen as nn
-import jax
 import numpy as np
 
 from nmax import models
 from nmax.config.resolve import MODEL_OPTIONS, Traits
-from nmax.config.schema import departures
-from nmax.config.specs import AugmentationSpec, ModelSpec, OrderSpec, ViewSpec
+from nmax.config.schema import Specs, departures
+from nmax.config.specs import AugmentationSpec, ModelSpec, OrderSpec, ViewSpec, is_code
 from nmax.data.images import fitting
 from nmax.data.images.framing import Framing
 from nmax.data.listing import Listing
 from nmax.data.view import View
 from nmax.evaluation.scorer import Views
 from nmax.models import activation, cost, pretrained, registry
-from nmax.runs.own import CUSTOM, Own
-from nmax.system.errors import require
+from nmax.runs import trials
+from nmax.runs.own import Fingerprint, Own, fingerprint
+from nmax.training.step import parted
 
 STATISTICS_PIXELS = 1 << 22
 
 
 def traits(name: str) -> Traits:
-    if name.startswith(CUSTOM):
+    if is_code(name):
         return Traits()
     entry, source = registry.entry(name), pretrained.SOURCES.get(name)
     weights: dict[str, Any] | None = {"crop": source.crop, "kernel": source.kernel, "grey": False} if source else None
@@ -73,11 +74,18 @@ def scaled(view: View, spec: ViewSpec, model: ModelSpec, pixels: Any, rows: np.n
     return replace(view, mean=(mean,) * 3, std=(max(std, 0.01),) * 3)
 
 
-def require_fit(model: nn.Module, view: View, classes: int) -> None:
-    """Check a user's own model against the data."""
-    images = np.zeros((2, view.size, view.size, view.channels), np.float32)
-    logits = jax.eval_shape(lambda v: model.apply(v, images, train=False), cost.shapes(model, view.size, view.channels))
-    require(
-        getattr(logits, "shape", None) == (2, classes),
-        f"The data has {classes} classes, so the model must give logits of shape (batch, {classes}).",
-    )
+def tried(own: Own, specs: Specs, view: View, classes: int, frozen: tuple[str, ...]) -> Fingerprint:
+    """Check the user's code against the data and the settings, and give its fingerprint."""
+    model, params = network(specs.model, classes, own, frozen=frozen), None
+    if own.on_epoch:
+        trials.check_hook(own.on_epoch)
+    if own.act is not None:
+        trials.check_activation(own.act)
+    if own.in_network:
+        setting = "act" if own.model is None else "model"
+        trials.check_network(model, setting, getattr(own, setting), view, classes)
+    if own.optimizer:
+        params, _ = parted(model, cost.shapes(model, view.size, view.channels))
+    step = trials.of_step(own.in_step(), params, specs, view, classes)
+    with trials.blamed("model", own.model) if own.model is not None else contextlib.nullcontext():  # For its gradient.
+        return fingerprint(own, specs.model, view, step)

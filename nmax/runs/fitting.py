@@ -2,13 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import jax
 import numpy as np
 
 from nmax.models import cost
-from nmax.runs import narration, start
+from nmax.runs import narration, start, usercode
 from nmax.runs.plan import Plan
 from nmax.runs.record import OtherRunError
 from nmax.system import console, devices, signals
@@ -55,12 +56,13 @@ def open_loop(plan: Plan) -> Loop:
     specs, trainer, resumed = plan.specs, plan.trainer(), None
     if plan.folder.has_work():
         shapes = cost.shapes(trainer.scorer.model, plan.view.size, plan.view.channels)
-        resumed = plan.folder.state(trainer.state(shapes, specs.order.seed))
+        resumed = plan.folder.state(trainer.state(shapes, specs.order.seed, specs.schedule.lr))
     if resumed:
         state, progress = resumed
         console.say(f"Resuming after {len(progress.history)} epochs and {progress.step} steps.")
     else:
-        state, progress = trainer.state(start.variables(plan), specs.order.seed), Progress(Plateau(specs.schedule.lr))
+        rate = specs.schedule.lr
+        state, progress = trainer.state(start.variables(plan), specs.order.seed, rate), Progress(Plateau(rate))
     return Loop(trainer, specs.schedule, specs.order, plan.data, state, progress)
 
 
@@ -85,13 +87,19 @@ class Cadence:
 def follow(plan: Plan, loop: Loop) -> None:
     """At each event: save a checkpoint if one is due, report, and stop if a signal asked for it."""
     folder, output, leader = plan.folder, plan.specs.output, devices.is_leader()
-    cadence, unsaved_best = Cadence(output.checkpoint_minutes), None
+    cadence, unsaved_best, failure = Cadence(output.checkpoint_minutes), None, None
     board = folder.tensorboard() if output.tensorboard and leader else contextlib.nullcontext(lambda *_: None)
     with signals.caught() as caught, board as plot, narration.Narrator(loop) as narrator:
         for event in loop.events():
             if isinstance(event, EpochEnded) and event.best:
                 unsaved_best = jax.tree.map(np.array, loop.state.variables())
-            due, number = devices.agree(cadence.is_due(isinstance(event, EpochEnded)), max(caught, default=0))
+            if isinstance(event, EpochEnded) and leader:
+                try:
+                    call_hook(plan, event.record, loop.state.variables())
+                except UserError as error:  # It stops the run, but only once the epoch is safe.
+                    failure = error
+            due = failure is not None or cadence.is_due(isinstance(event, EpochEnded))
+            due, number = devices.agree(due, max(caught, default=0))
             if due or number or loop.finished:
                 loop.require_finite(loop.state.params, "weights")
                 with cadence.saving():
@@ -107,8 +115,18 @@ def follow(plan: Plan, loop: Loop) -> None:
                 for name, value in event.record.items():
                     if value is not None and name != "epoch":
                         plot(name, value, event.record["epoch"])
+            if failure:
+                raise failure
             if number:
                 raise signals.Interrupted(int(number))
+
+
+def call_hook(plan: Plan, record: Mapping[str, Any], variables: Any) -> None:
+    """Call `on_epoch`. It gets copies, so it cannot change the run."""
+    if hook := plan.own.on_epoch:
+        weights = [jax.tree.map(np.array, variables)] if usercode.needed(hook) > 1 else []
+        with usercode.blamed("Your on_epoch fails", "The same command again goes on from this epoch.", hook):
+            hook({**record, "run": str(plan.folder.path), "seed": plan.specs.order.seed}, *weights)
 
 
 @contextlib.contextmanager

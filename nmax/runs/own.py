@@ -1,39 +1,75 @@
-"""A user's own model or activation, and the fingerprint that shows when it has been edited."""
+"""The user's own code in a run, and the fingerprint that shows when it has been edited."""
 
 import functools
 import hashlib
+import inspect
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import flax
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from nmax import models
 from nmax.activations import ACTIVATIONS, Activation
-from nmax.config.specs import ModelSpec
+from nmax.config.specs import ModelSpec, is_code
 from nmax.data.view import View
-from nmax.models import activation, cost
+from nmax.models import cost
+from nmax.runs import trials, usercode
 from nmax.system import storage
+from nmax.system.errors import require
+from nmax.training.objective import Code
 
 CUSTOM = "custom:"
-"""Starts the name of a model or activation that was given as a Python object."""
+"""Starts the name of code that was given as a Python object."""
 TOLERANCE = 0.03
 """Of the range of a model's logits. It leaves room for bfloat16 and for other devices."""
 
 
 @dataclass(frozen=True)
 class Own:
-    """A model or an activation that is the user's code."""
+    """The settings that are the user's code."""
 
-    model: nn.Module | None = None
+    model: Any = None
+    """A Linen module, or until `sized` what makes one."""
     act: Activation | None = None
+    optimizer: Callable[..., Any] | None = None
+    loss: Callable[..., Any] | None = None
+    augment: Callable[..., Any] | None = None
+    on_epoch: Callable[..., Any] | None = None
+
+    @property
+    def in_network(self) -> bool:
+        return self.model is not None or self.act is not None
+
+    def sized(self, classes: int) -> Self:
+        """With the model made, if it was given as a class or a function."""
+        if self.model is None or isinstance(self.model, nn.Module):
+            return self
+        with trials.blamed("model", self.model):
+            if "num_classes" in inspect.signature(self.model).parameters:
+                model = self.model(num_classes=classes)
+            else:
+                model = self.model(*[classes][: usercode.needed(self.model)])
+            require(isinstance(model, nn.Module), f"it gave a {type(model).__name__}")
+        return replace(self, model=model)
+
+    def in_step(self, key: object = None) -> Code:
+        augment = function = self.augment
+        if function and usercode.needed(function) < 3:
+
+            @functools.wraps(function)
+            def augment(key: jax.Array, images: jax.Array, targets: jax.Array) -> Any:
+                return function(key, images), targets
+
+        return Code(self.optimizer, self.loss, augment, key and storage.digest(key))
 
 
 @dataclass(frozen=True)
@@ -50,6 +86,8 @@ class Fingerprint:
     libraries: str | None = None
     weights: str | None = None
     """A digest of the file that `--pretrained` names."""
+    step: dict[str, dict[str, Any]] | None = None
+    """For an optimiser, a loss and an augmentation: its own `program`, and the `values` that it gave in a trial."""
 
 
 _behaviours: dict[str, Fingerprint] = {}
@@ -60,17 +98,29 @@ def separate(flags: Mapping[str, Any]) -> tuple[dict[str, Any], Own]:
     """Flags that hold only names, and the code that some of those names stand for."""
     plain = {name: value for name, value in flags.items() if value is not None}
     plain |= {name: str(value) for name, value in plain.items() if hasattr(value, "__fspath__")}
-    own, model, act = Own(), plain.get("model"), plain.get("act")
-    if isinstance(model, nn.Module):
-        title = model.blueprint.name if isinstance(model, models.Network) else type(model).__name__
-        plain["model"], own = CUSTOM + title, replace(own, model=model)
-    if callable(act):
-        known = [name for name, function in ACTIVATIONS.items() if function is act]
-        plain["act"] = known[0] if known else CUSTOM + getattr(act, "__name__", type(act).__name__)
-        own = own if known else replace(own, act=act)
-    elif isinstance(act, str) and ":" in act:  # Looked up each time, since its module may have been reloaded.
-        own = replace(own, act=activation.named.__wrapped__(act))
-    return plain, own
+    found = {}
+    for setting in [name for name in trials.CONTRACTS if name in plain]:
+        value = plain[setting]
+        if setting == "act" and (known := [name for name, function in ACTIVATIONS.items() if function is value]):
+            plain[setting] = known[0]
+        elif is_code(value):  # Looked up each time, since its module may have been reloaded.
+            require(not value.startswith(CUSTOM), f"{value} was a Python object. Give it again as {setting}=...")
+            found[setting] = _usable(setting, usercode.imported(value))
+        elif not isinstance(value, str | bool):
+            found[setting] = _usable(setting, value)
+            # Stored runs know a partial activation as `partial`.
+            plain[setting] = CUSTOM + _title(value if setting == "act" else usercode.unwrapped(value))
+    return plain, Own(**found)
+
+
+def _usable(setting: str, code: Any) -> Any:
+    with trials.blamed(setting, code):
+        require(callable(code), f"it is a {type(code).__name__}, which cannot be called")
+        return code() if setting == "act" and isinstance(code, type) else code
+
+
+def _title(code: Any) -> str:
+    return code.blueprint.name if isinstance(code, models.Network) else getattr(code, "__name__", type(code).__name__)
 
 
 def behaviour(own: Own, view: View) -> Fingerprint:
@@ -80,14 +130,15 @@ def behaviour(own: Own, view: View) -> Fingerprint:
     )
 
 
-def fingerprint(own: Own, spec: ModelSpec, view: View) -> Fingerprint:
-    found, file = Fingerprint(), Path(str(spec.pretrained)).expanduser()
-    if own != Own():
+def fingerprint(own: Own, spec: ModelSpec, view: View, step: dict[str, dict[str, Any]]) -> Fingerprint:
+    found = Fingerprint(step=step, libraries=_libraries()) if step else Fingerprint()
+    file = Path(str(spec.pretrained)).expanduser()
+    if own.in_network:
         model = models.create("cnn-a", 2, own.act, lowering="plain") if own.model is None else own.model
         program = _program(model, (2, 8, 8, 1) if own.model is None else (2, view.size, view.size, view.channels))
         if program not in _behaviours:
             _behaviours[program] = behaviour(own, view)
-        found = replace(_behaviours[program], program=program, libraries=_libraries())
+        found = replace(_behaviours[program], program=program, libraries=_libraries(), step=found.step)
     file = max(file.glob("checkpoints/best-*/manifest.json"), default=file)  # A run's holds its weights' checksum.
     if isinstance(spec.pretrained, str) and file.is_file():
         with file.open("rb") as opened:
@@ -98,7 +149,7 @@ def fingerprint(own: Own, spec: ModelSpec, view: View) -> Fingerprint:
 def identity(spec: ModelSpec, own: Own, precision: str) -> str | None:
     """Stands for what a network computes from given weights, unless that depends on the user's code."""
     network = replace(spec, init="usual", pretrained=False, freeze=0.0)
-    return storage.digest(network, precision, _libraries()) if own == Own() else None
+    return None if own.in_network else storage.digest(network, precision, _libraries())
 
 
 def edited(stored: Fingerprint, now: Fingerprint) -> str | None:
@@ -112,6 +163,11 @@ def edited(stored: Fingerprint, now: Fingerprint) -> str | None:
     moved = stored.logits and now.logits and not _close(np.array(stored.logits), np.array(now.logits))
     if moved or differs("activation") or (differs("program") and not differs("libraries")):
         return "your own activation" if now.logits is None else "your own model"
+    for name, part in (now.step or {}).items():
+        before = (stored.step or {}).get(name, part)
+        moved = not _close(np.array(before["values"]), np.array(part["values"]))
+        if moved or (before["program"] != part["program"] and not differs("libraries")):
+            return f"your own {trials.CONTRACTS[name][0]}"
     return None
 
 
@@ -162,5 +218,7 @@ def _program(model: nn.Module, shape: tuple[int, ...]) -> str:
 @functools.cache
 def _libraries() -> str:
     package = Path(models.__file__).parents[1]
-    files = sorted(file for name in ("models/**/*.py", "ops/*.py", "activations.py") for file in package.glob(name))
-    return storage.digest(jax.__version__, flax.__version__, [file.read_bytes() for file in (*files, Path(__file__))])
+    names = "models/**/*.py", "ops/*.py", "activations.py", "training/*.py", "runs/own.py", "runs/trials.py"
+    files = sorted(file for name in names for file in package.glob(name))
+    versions = jax.__version__, flax.__version__, optax.__version__
+    return storage.digest(versions, [file.read_bytes() for file in files])

@@ -11,7 +11,7 @@ import jax
 from nmax.config import resolve
 from nmax.config.presets import BUILT_IN
 from nmax.config.schema import FREE, Specs
-from nmax.config.specs import ModelSpec
+from nmax.config.specs import ModelSpec, is_code
 from nmax.data import dataset, sources
 from nmax.data.dataset import Dataset
 from nmax.data.listing import Listing
@@ -73,7 +73,9 @@ class Plan:
     def trainer(self) -> Trainer:
         spec = replace(self.specs.optimizer, precision=chosen_precision(self.specs.optimizer.precision))  # type: ignore[arg-type]
         pretrained = bool(self.specs.model.pretrained)
-        return Trainer(self.scorer(spec.precision), spec, self.specs.augmentation, pretrained, devices.mesh())
+        scorer, classes = self.scorer(spec.precision), len(self.data.class_names)
+        code = self.own.in_step(self.record.code.step)
+        return Trainer(scorer, spec, self.specs.augmentation, pretrained, devices.mesh(), classes, code)
 
 
 def resolved(name: str, flags: Mapping[str, Any], native: int = 1, count: int = 1) -> Specs:
@@ -81,9 +83,9 @@ def resolved(name: str, flags: Mapping[str, Any], native: int = 1, count: int = 
     parent = Parent.at(flags.get("pretrained"))
     flags, traits = (parent.flags(flags), parent.traits) if parent else (flags, assembly.traits)
     specs = resolve.resolve(name, flags, traits, native, count)
-    if ":" not in specs.model.act:
+    if not is_code(specs.model.act):
         activation.named(specs.model.act)
-    custom = specs.model.model.startswith(own.CUSTOM)
+    custom = is_code(specs.model.model)
     require(not custom or "act" not in flags, "Your own model chooses its activation. Leave out act.")
     return specs
 
@@ -137,18 +139,18 @@ def make(source: sources.Source, keywords: Mapping[str, Any], past: Past | None 
     _require_trainable(specs, data)
     stored = past.record if past else Record(specs, ())
     view = stored.view or scaled(view, specs, data)
-    if code.model is not None:
-        assembly.require_fit(code.model, view, len(data.class_names))
+    code = code.sized(len(data.class_names))
+    frozen = frozen_places(specs.model) if stored.frozen is None else stored.frozen
     record = Record(
         specs,
         tuple(sorted(resolve.named(flags))),
         data.class_names,
         view,
-        frozen_places(specs.model) if stored.frozen is None else stored.frozen,
+        frozen,
         _places(specs),
         data.fingerprint(),
         stored.source_fingerprint if past and past.roll else roll.source_fingerprint(data.listing, data.decoded),
-        own.fingerprint(code, specs.model, view),
+        assembly.tried(code, specs, view, len(data.class_names), frozen),
     )
     if past and (changes := stored.changes(record)):
         raise OtherRunError(changes)

@@ -111,7 +111,7 @@ class Loop:
             "epoch": epoch + 1,
             "train_loss": loss,
             "train_accuracy": accuracy,
-            "learning_rate": float(rates[0] if self.schedule.schedule != "linear" else rates.mean()),
+            "learning_rate": float(rates.mean() if np.ptp(rates) else rates[0]),
             "seconds": progress.seconds,
             "images_per_second": order.size / progress.seconds,
         }

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import optax
 
 from nmax.config.specs import ScheduleSpec
 
@@ -32,9 +33,14 @@ class Plateau:
 
 
 def rates(spec: ScheduleSpec, plateau: Plateau, epoch: int, steps: int) -> np.ndarray:
-    """The rate at each of the `steps` of an epoch, counted from 0. `linear` warms up and then falls to zero."""
-    if spec.schedule != "linear":
-        return np.full(steps, plateau.rate)
+    """The rate at each of the `steps` of an epoch, counted from 0. `linear` and `cosine` warm up, and fall to zero."""
     step, total = epoch * steps + np.arange(steps), spec.epochs * steps
-    warm_up = min(WARM_UP, total // 10)
-    return np.asarray(spec.lr * np.minimum((step + 1) / (warm_up + 1), (total - step) / (total - warm_up)))
+    usual = min(WARM_UP, total // 10) if spec.decays else 0
+    warm_up = usual if spec.warmup is None else int(spec.warmup * steps)
+    rising = (step + 1) / (warm_up + 1)
+    if not spec.decays:
+        return np.asarray(plateau.rate * np.minimum(rising, 1))
+    if spec.schedule == "linear":
+        return np.asarray(spec.lr * np.minimum(rising, (total - step) / (total - warm_up)))
+    falling = optax.cosine_decay_schedule(1.0, total - warm_up)(step - warm_up)
+    return spec.lr * np.where(step < warm_up, rising, falling)

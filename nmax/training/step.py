@@ -16,13 +16,16 @@ from jax.sharding import Mesh
 
 from nmax.config.specs import AugmentationSpec, OptimizerSpec
 from nmax.data.augment import augmented
+from nmax.data.mixing import mixed
 from nmax.data.view import unit_range
 from nmax.evaluation.scorer import Scorer, Variables
 from nmax.models import places
 from nmax.models.modules import Norm
 from nmax.ops.compile import jit
+from nmax.system import devices
 from nmax.system.errors import require
 from nmax.training import optimisers
+from nmax.training.objective import Code, mean_loss
 from nmax.training.state import Params, State
 
 
@@ -42,20 +45,21 @@ class Trainer:
     augmentation: AugmentationSpec
     pretrained: bool
     mesh: Mesh
+    classes: int
+    code: Code = Code()
 
     @property
-    def optimizer(self) -> optimisers.Optimiser:
+    def optimizer(self) -> optimisers.Optimiser | optimisers.Given:
+        if self.code.optimizer:
+            return optimisers.Given(self.code.optimizer)
         return optimisers.Optimiser(self.spec, self.pretrained)
 
-    def state(self, variables: Variables, seed: int) -> State:
-        """The state before the first step, on the host."""
-        require("params" in variables, "The model has no parameters to train.")
-        flat = traverse_util.flatten_dict(variables["params"])
-        fixed = {path: flat.pop(path) for path in list(flat) if places.is_fixed(self.scorer.model, path)}
-        params, rest = traverse_util.unflatten_dict(flat), {**variables, "params": traverse_util.unflatten_dict(fixed)}
-        zeros = jax.tree.map(_zeros, jax.eval_shape(self.optimizer.init, params))
-        key, average = np.array([1, seed], np.uint32), jax.tree.map(_zeros, params) if self.spec.ema else None
-        return State(params, rest, zeros, key, np.zeros((), np.int32), np.zeros(2, np.float32), average)
+    def state(self, variables: Variables, seed: int, rate: float = 0.0) -> State:
+        """The state before the first step, on the host. Some of the optimisers that users bring store the `rate`."""
+        params, rest = parted(self.scorer.model, variables)
+        average = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), params) if self.spec.ema else None
+        key, optimizer = np.array([1, seed], np.uint32), self.optimizer.init(params, rate)
+        return State(params, rest, optimizer, key, np.zeros((), np.int32), np.zeros(2, np.float32), average)
 
     def counts_statistics(self, state: State) -> bool:
         """Whether any BatchNorm layer is not frozen."""
@@ -70,29 +74,42 @@ class Trainer:
             )
         return logits.astype(jnp.float32), changed.get("batch_stats", {})
 
-    def loss(self, params: Params, state: State, inputs: Array, labels: Array, key: Array) -> tuple[Array, Array]:
+    def loss(self, params: Params, state: State, inputs: Array, targets: Array, key: Array) -> tuple[Array, Array]:
         logits, _ = self.forward(state.variables(params), inputs, key)
-        targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), self.spec.label_smoothing)
-        loss = optax.softmax_cross_entropy(logits, targets).mean()
+        loss = mean_loss(self.code.loss, logits, optax.smooth_labels(targets, self.spec.label_smoothing))
         if self.spec.weight_penalty:
             loss += self.spec.weight_penalty * sum((w * w).sum() for w in jax.tree.leaves(params) if w.ndim == 4)
-        return loss, jnp.stack([loss, (logits.argmax(-1) == labels).mean(dtype=jnp.float32)])
+        return loss, jnp.stack([loss, (logits.argmax(-1) == targets.argmax(-1)).mean(dtype=jnp.float32)])
+
+    def examples(self, key: Array, batch: Batch) -> tuple[Array, Array]:
+        """The network's inputs, and each one's probability for each class."""
+        spec, view = self.augmentation, self.scorer.view
+        images = augmented(spec, key, unit_range(batch.pixels), batch.mirrored, view)
+        targets = jax.nn.one_hot(batch.labels, self.classes)
+        own_key, mix_key = jax.random.split(jax.random.fold_in(key, 3))  # Apart from those that `augmented` uses.
+        if self.code.augment:
+            images, targets = self.code.augment(own_key, images, targets)
+        if spec.mixup or spec.cutmix:
+            images, targets = mixed(spec, mix_key, images, targets)
+        if self.mesh.size > 1:  # After images have changed places, XLA could give every device all of them.
+            images = lax.with_sharding_constraint(images, devices.split(self.mesh))
+        return view.scaled(images), targets
 
     def step(self, state: State, batch: Batch) -> State:
         augment_key, dropout_key = jax.random.split(jax.random.fold_in(state.key, state.step))
-        view, parts = self.scorer.view, self.spec.accumulate
-        inputs = view.scaled(augmented(self.augmentation, augment_key, unit_range(batch.pixels), batch.mirrored, view))
+        (inputs, targets), parts = self.examples(augment_key, batch), self.spec.accumulate
         gradient = functools.partial(jax.grad(self.loss, has_aux=True), state.params, state)
         if parts == 1:
-            gradients, scores = gradient(inputs, batch.labels, dropout_key)
+            gradients, scores = gradient(inputs, targets, dropout_key)
         else:  # Each part takes images from every device.
-            dealt = [x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1) for x in (inputs, batch.labels)]
+            dealt = [x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1) for x in (inputs, targets)]
             zero = jax.tree.map(jnp.zeros_like, (state.params, state.totals))
             (gradients, scores), _ = lax.scan(
                 lambda total, part: (optax.tree.add_scale(total, 1 / parts, gradient(*part)), None),
                 zero,
                 (*dealt, jax.random.split(dropout_key, parts)),
             )
+        gradients = optimisers.prepared(self.spec, gradients, state.params)
         params, optimizer = self.optimizer.step(gradients, state.optimizer, state.params, batch.rate)
         average = state.average and optimisers.averaged(state.average, params, self.spec.ema, state.step)
         return State(params, state.fixed, optimizer, state.key, state.step + 1, state.totals + scores, average)
@@ -125,8 +142,12 @@ class Trainer:
         return state._replace(fixed={**state.fixed, "batch_stats": statistics})
 
 
-def _zeros(like: Any) -> np.ndarray:
-    return np.zeros(like.shape, like.dtype)
+def parted(model: nn.Module, variables: Variables) -> tuple[Params, dict[str, Any]]:
+    """The parameters that train, and all the other variables."""
+    require("params" in variables, "The model has no parameters to train.")
+    flat = traverse_util.flatten_dict(variables["params"])
+    fixed = {path: flat.pop(path) for path in list(flat) if places.is_fixed(model, path)}
+    return traverse_util.unflatten_dict(flat), {**variables, "params": traverse_util.unflatten_dict(fixed)}
 
 
 @functools.lru_cache(maxsize=8)
