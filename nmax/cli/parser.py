@@ -1,6 +1,8 @@
 """The commands and their flags. Nothing heavy is imported, so that `--help` is quick."""
 
 import argparse
+import re
+import sys
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
@@ -22,6 +24,14 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See `{self.prog} --help`.")
 
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """A bare `--augment` may come just before the data, which is then not its value."""
+        words = list(sys.argv[1:] if args is None else args)
+        for i, (word, after) in enumerate(zip(words, [*words[1:], ""], strict=False)):
+            if word == "--augment" and not re.fullmatch(r"(?i)yes|no|true|false|(?!tfds:)[\w.]+:[\w.]+", after):
+                words[i] += "=yes"
+        return super().parse_args(words, namespace)
+
     def add_settings(self, names: Iterable[str], several: bool = False) -> None:
         """A flag for each of these settings. With `several`, those that shape a run take one value or more."""
         groups: dict[str, Any] = {}
@@ -34,6 +44,8 @@ class Parser(argparse.ArgumentParser):
             if name == "pretrained":
                 options = {"nargs": "*"} if many else {"nargs": "?", "const": True}
                 options |= {"type": _answer_or_file, "metavar": "yes|no|FILE"}
+            elif name == "augment":
+                options |= {"type": _answer_or_file, "metavar": "yes|no|MODULE:NAME"}
             elif kind is bool and many:
                 options = {"nargs": "*", "type": _yes_or_no, "metavar": "yes|no"}
             elif kind is bool:
@@ -69,6 +81,7 @@ def parser() -> Parser:
         elif subject == "run":
             sub.add_argument("run", metavar="RUN", help="a run folder")
             sub.add_argument("--act", metavar="MODULE:FUNCTION", help="your own activation, if the run used one")
+            sub.add_argument("--model", metavar="MODULE:NAME", help="your own model, if the run used one")
             sub.add_argument("--force", action="store_true", help="replace a file that nmax did not write")
         return sub
 

@@ -8,10 +8,17 @@ from nmax.system import console, outputs, storage
 PREDICTION_COLUMNS = ["path", "prediction", "confidence"]
 
 
-def evaluate(run: str, act: str | None = None, json: str | None = None, force: bool = False, **flags: Any) -> None:
+def evaluate(
+    run: str,
+    act: str | None = None,
+    model: str | None = None,
+    json: str | None = None,
+    force: bool = False,
+    **flags: Any,
+) -> None:
     if json:
         outputs.claim(json, force)
-    results = nmax.load(run, act=act).evaluate(**flags)
+    results = nmax.load(run, act=act, model=model).evaluate(**flags)
     first, top = results[0], ["top5_accuracy"] if "top5_accuracy" in results[0] else []
     which = "" if first["split"] == "train" else f"{first['split']} "
     console.say(f"{first['count']:,} {which}images, {'with' if first['tta'] else 'without'} --tta\n")
@@ -40,6 +47,7 @@ def predict(
     run: str,
     paths: list[str],
     act: str | None = None,
+    model: str | None = None,
     csv: str | None = None,
     sort_into: str | None = None,
     force: bool = False,
@@ -47,7 +55,7 @@ def predict(
 ) -> None:
     if csv:
         outputs.claim(csv, force)
-    results = nmax.load(run, act=act).predict(paths, **flags)
+    results = nmax.load(run, act=act, model=model).predict(paths, **flags)
     ranks = range(
         1 + (not flags.get("threshold") and not flags.get("reject_unknown")),
         max((len(result.top) for result in results), default=0) + 1,
@@ -72,12 +80,22 @@ def predict(
         console.say(f"Copied {count:,} images into {sort_into}.")
 
 
-def embed(run: str, paths: list[str], out: str, act: str | None = None, force: bool = False, **flags: Any) -> None:
+def embed(
+    run: str,
+    paths: list[str],
+    out: str,
+    act: str | None = None,
+    model: str | None = None,
+    force: bool = False,
+    **flags: Any,
+) -> None:
     outputs.claim(out, force)
-    names, features = nmax.load(run, act=act).embed(paths, **flags)
+    names, features = nmax.load(run, act=act, model=model).embed(paths, **flags)
     written = outputs.write(out, storage.as_npz(paths=names, features=features), force)
     console.say(f"Wrote {features.shape[1]:,} features for each of {len(names):,} images to {written}.")
 
 
-def export(run: str, act: str | None = None, **flags: Any) -> None:
-    console.say(f"Wrote {nmax.load(run, act=act).export(**flags)}. It gave the trained model's answers in a check.")
+def export(run: str, act: str | None = None, model: str | None = None, **flags: Any) -> None:
+    console.say(
+        f"Wrote {nmax.load(run, act=act, model=model).export(**flags)}. It gave the trained model's answers in a check."
+    )

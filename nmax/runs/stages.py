@@ -117,6 +117,7 @@ def probed(plan: Plan) -> Probed:
         progress.temperature = calibration.fit_temperature(logits, data.labels[val[::stride]])
     seconds = time.monotonic() - started
     record |= {"seconds": seconds, "images_per_second": len(found) / seconds}
+    fitting.call_hook(plan, record, variables)
     pairs = zip(fitted.held_out, answers["val"], strict=True)
     held_out = Answers(*(np.concatenate([ours[fitted.fair], theirs]) for ours, theirs in pairs))
     rows = np.concatenate([train[fitted.fair], val])

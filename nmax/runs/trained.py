@@ -50,6 +50,7 @@ class Run:
         self.view, self.class_names, self.config = record.view, record.class_names, Config(**record.specs.flat())
         # A run folder is only data: code that it names runs only if the user names it too.
         named, self._own = own.separate({"model": model, "act": act})
+        self._own = self._own.sized(len(self.class_names))
         for name in ("model", "act"):
             stored = getattr(self.config, name)
             how = f"{name}=... to nmax.load" if stored.startswith(own.CUSTOM) else f"--{name} {stored}"
