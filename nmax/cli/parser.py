@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import re
+import sys
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
@@ -28,6 +29,14 @@ class Parser(argparse.ArgumentParser):
         if choice := re.fullmatch(r"argument (\S+): invalid choice: '(.*)' \(choose from (.*)\)", message):
             raise unknown(choice[1].lower(), choice[2], choice[3].replace("'", "").split(", "))
         raise UserError(f"{message}. See `{self.prog} --help`.")
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """A bare `--augment` may come just before the data, which is then not its value."""
+        words = list(sys.argv[1:] if args is None else args)
+        for i, (word, after) in enumerate(zip(words, [*words[1:], ""], strict=False)):
+            if word == "--augment" and not re.fullmatch(r"(?i)yes|no|true|false|(?!tfds:)[\w.]+:[\w.]+", after):
+                words[i] += "=yes"
+        return super().parse_args(words, namespace)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """A command's own parser must refuse a flag, since only it knows the nearest."""
@@ -58,6 +67,8 @@ class Parser(argparse.ArgumentParser):
             if name == "pretrained":
                 options = {"nargs": "*"} if many else {"nargs": "?", "const": True}
                 options |= {"type": _answer_or_file, "metavar": "yes|no|FILE"}
+            elif name == "augment":
+                options |= {"type": _answer_or_file, "metavar": "yes|no|MODULE:NAME"}
             elif kind is bool and many:
                 options = {"nargs": "*", "type": _yes_or_no, "metavar": "yes|no"}
             elif kind is bool:
@@ -97,6 +108,7 @@ def parser() -> Parser:
         if takes.startswith("RUN"):
             sub.add_argument("run", metavar="RUN", help="a run folder")
             sub.add_argument("--act", metavar="MODULE:FUNCTION", help="your own activation, if the run used one")
+            sub.add_argument("--model", metavar="MODULE:NAME", help="your own model, if the run used one")
         if name in ("evaluate", "predict", "embed", "export"):
             sub.add_argument("--force", action="store_true", help="replace a file that nmax did not write")
         return sub
