@@ -69,6 +69,8 @@ DERIVED = {
     "pretrained": "yes on your own images, if the model has weights",
     "recipe": "paper on a built-in set; else auto, or finetune in a study or with a flag such as --epochs, or fast "
     "without pretrained weights",
+    "weight_decay": ", ".join(f"{name} {value:g}" for name, value in recipes.WEIGHT_DECAYS.items()) + "; else {}",
+    "warmup": "as the schedule has it",
     "report": "yes, but no for a study's runs",
     "out": "in runs/, named after the command",
 }
@@ -97,7 +99,8 @@ def default(name: str) -> str:
         parts.append(f"by recipe: {', '.join(by_recipe)}{fitted}")
     if any(name in {**preset.settings, **preset.protocol} for preset in PRESETS.values()):
         declared += ", or the preset's"
-    return "; ".join([*parts, "else " * bool(parts) + declared])
+    note = "; another --optimizer has its own" * (name == "lr")
+    return "; ".join([*parts, "else " * bool(parts) + declared]) + note
 
 
 def shown(value: Any) -> str:

@@ -140,6 +140,12 @@ def _check(specs: Specs, flags: Mapping[str, Any], model: Traits) -> None:
     )
 
 
+def meaningless(flags: Mapping[str, Any]) -> set[str]:
+    """The settings that belong to another activation or optimiser than the one that these flags choose."""
+    nmaf, sgd = flags.get("act", "nmaf").startswith("nmaf"), flags.get("optimizer", "sgd") == "sgd"
+    return {name for name, applies in (("alpha", nmaf), ("gamma", nmaf), ("momentum", sgd)) if not applies}
+
+
 def named(flags: Collection[str]) -> set[str]:
     """The settings that these flags decide."""
     return {*flags, *["recipe"] * bool(recipes.TRAINING_FLAGS - FREE & {*flags})} - FREE

@@ -8,10 +8,11 @@ from typing import Any
 
 from nmax.config.presets import PRESETS
 from nmax.config.recipes import PROBING
-from nmax.config.resolve import MODEL_OPTIONS
+from nmax.config.resolve import MODEL_OPTIONS, meaningless
 from nmax.config.schema import FREE, flag
+from nmax.config.specs import is_code
 from nmax.data import sources
-from nmax.runs import assembly, own
+from nmax.runs import assembly, own, trials
 from nmax.runs.folder import CONFIG, read_record
 from nmax.runs.plan import resolved
 from nmax.runs.record import Record
@@ -19,7 +20,7 @@ from nmax.system.errors import require
 
 BY_DATA = ("size", "epochs", "batch_size")
 """Their defaults depend on the images, so a first look cannot tell whether they would come out as stored."""
-NOT_REPLAYED = ("data", "out", "distributed")
+NOT_REPLAYED = ("data", "out", "distributed", "on_epoch")
 
 
 def data(file: str | os.PathLike[str]) -> str:
@@ -40,11 +41,10 @@ def flags(name: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
         return asked
     record, plain = _record(file), own.separate(asked)[0]
     stored = _applicable(record, name, plain)
-    code = _code(record)
-    for key, value in code.items():  # A config is only data: code that it names runs only if the user names it too.
-        how = f"{key}=... in Python" if value.startswith(own.CUSTOM) else f"{flag(key)} {value}"
-        require(key in plain, f"{file} names the {key} {value}. If you trust it, give {how}.")
-        stored.pop(key, None)
+    # A config is only data: code that it names runs only if the user names it too.
+    for key in [key for key in trials.CONTRACTS if is_code(stored.get(key))]:
+        how = f"{key}=... in Python" if stored[key].startswith(own.CUSTOM) else f"{flag(key)} {stored[key]}"
+        require(key in plain, f"{file} names the {key} {stored[key]}. If you trust it, give {how}.")
 
     given = {key: value for key, value in stored.items() if key in {*record.given, *FREE}}
     if stored["recipe"] in PROBING:  # The rest is what its stages chose, and they choose again.
@@ -52,7 +52,7 @@ def flags(name: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
         stored = {key: value for key, value in stored.items() if key in lasting}
     elif "pretrained" not in plain:
         given["recipe"] = stored["recipe"]
-    before, after = (resolved(name, given | more).flat() for more in ({key: plain[key] for key in code}, plain))
+    before, after = resolved(name, given).flat(), resolved(name, given | plain).flat()
     same_recipe = before["recipe"] == after["recipe"] == record.specs.recipe.recipe
     standing = {
         key: value
@@ -78,21 +78,13 @@ def _located(record: Record) -> dict[str, Any]:
     }
 
 
-def _code(record: Record) -> dict[str, str]:
-    """The settings that stand for the user's own code. A colon in any other is part of a path or of a column's name."""
-    text = {*asdict(record.specs.source), "pretrained", "out"}
-    return {key: x for key, x in record.specs.flat().items() if key not in text and isinstance(x, str) and ":" in x}
-
-
 def _applicable(record: Record, name: str, asked: Mapping[str, Any]) -> dict[str, Any]:
     """The stored settings, less those that belong to something that the user has replaced."""
-    stored, gone = _located(record), set(NOT_REPLAYED)
+    stored, gone = _located(record), {*NOT_REPLAYED, *meaningless(asked)}
     if os.path.abspath(name) != os.path.abspath(stored["data"]):
         gone |= {"data_dir", "image_dir"}
     if stored["preset"] not in [key for key, preset in PRESETS.items() if preset.data == name]:
         gone.add("preset")
-    if not asked.get("act", "nmaf").startswith("nmaf"):
-        gone |= {"alpha", "gamma"}
     if asked.get("model", stored["model"]) != stored["model"]:
         gone |= set(MODEL_OPTIONS) - set(assembly.traits(asked["model"]).options)
     if asked.get("pretrained") is False:

@@ -5,10 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from nmax.config.recipes import PROBING
+from nmax.config.specs import is_code
 from nmax.data import sources
 from nmax.runs import auto, checkpoints, fitting, own, results, stages, trained, unseen
 from nmax.runs.folder import RunFolder
 from nmax.runs.plan import Plan
+from nmax.runs.record import Record
 from nmax.system import console, programs, storage
 from nmax.system.errors import require
 
@@ -27,13 +29,13 @@ def finish(folder: RunFolder, code: Mapping[str, Any], where: Mapping[str, Any],
     probing = record.specs.recipe.recipe in PROBING
     if probing:
         act = record.specs.model.act
-        require(":" not in act or "act" in code, f"If you trust {folder.path}, give --act {act}.")
+        require(not is_code(act) or code.get("act") == act, f"If you trust {folder.path}, give --act {act}.")
     else:
         trained.Run(folder.path, **code)  # It refuses a run without weights, and code that is not the run's.
     assert record.view is not None
     data = unseen.own_data(record, folder.roll(), record.view.framing, where)
     specs = record.specs.changed(out=str(folder.path), distributed=False, **output)
-    plan = Plan(replace(record, specs=specs), data, record.view, own.separate(code)[1])
+    plan = Plan(replace(record, specs=specs), data, record.view, _own(record, code))
     if probing:
         auto.carry_out(plan, _stage_as_it_stands)
         return
@@ -48,7 +50,7 @@ def finish(folder: RunFolder, code: Mapping[str, Any], where: Mapping[str, Any],
 
 def drop_state(folder: RunFolder, code: Mapping[str, Any]) -> None:
     """Delete what only more training would need. The result stays, with its weights."""
-    with folder.held(own.separate(code)[1].model):
+    with folder.held(_own(folder.record(), code).model):
         require(folder.is_scored(), f"{folder.path} has trained since its result. Run this command again.")
         checkpoints.load(folder.best(folder.summary()["best_epoch"]))  # These will be the only weights.
         before = storage.size(folder.path)
@@ -57,6 +59,10 @@ def drop_state(folder: RunFolder, code: Mapping[str, Any]) -> None:
     console.say(
         f"Freed {(before - after) / 1e6:,.1f} MB. {folder.path} takes {after / 1e6:,.1f} MB, and cannot train on."
     )
+
+
+def _own(record: Record, code: Mapping[str, Any]) -> own.Own:
+    return own.separate(code)[1].sized(len(record.class_names))
 
 
 def _stage_as_it_stands(name: str, plan: Plan) -> stages.Stage:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nmax.config import resolve
 from nmax.config.schema import FREE, SETTINGS, Specs, flag
 from nmax.config.specs import SplitSpec
 from nmax.runs import own, replay
@@ -16,7 +17,7 @@ from nmax.system.errors import require
 
 SAME_TEST = frozenset({*(item.name for item in fields(SplitSpec)), "seed", "preset", "group_by"})
 """These decide which images or seeds are compared, so they cannot vary."""
-SELF_EVIDENT = ("model", "act", "optimizer")
+SELF_EVIDENT = ("model", "act", "optimizer", "loss")
 """A value of one of these says which setting it belongs to."""
 
 type Variants = Mapping[str, Mapping[str, Any]]
@@ -34,8 +35,8 @@ def expand(data: str, keywords: Mapping[str, Any], names: Sequence[str] | None =
     for picks in itertools.product(*(range(len(values)) for values in lists.values())):
         chosen = dict(zip(lists, picks, strict=True))
         plain = own.separate({name: lists[name][i] for name, i in chosen.items()})[0]
-        if "act" in axes and not plain.get("act", "nmaf").startswith("nmaf"):  # The others have no such parameters.
-            chosen = {name: i for name, i in chosen.items() if name not in ("alpha", "gamma")}
+        strays = resolve.meaningless({name: plain[name] for name in axes if name in plain})
+        chosen = {name: i for name, i in chosen.items() if name not in strays}
         title = " ".join(_label(name, plain.get(name)) for name in axes if name in chosen)
         flags = _trained(data, replay.flags(data, {name: lists[name][i] for name, i in chosen.items()}))
         title = title or _label("model", _resolved(data, flags).model.model)

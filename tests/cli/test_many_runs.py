@@ -42,18 +42,19 @@ def test_a_stored_default_follows_the_flag_that_decides_it(run):
     def specs(file, **flags):
         return plan.resolved("photos", replay.flags("photos", {"config": file, **flags}))
 
-    assert specs(run.path, optimizer="muon").schedule.lr == recipes.LEARNING_RATES["muon"]
+    assert specs(run.path, optimizer="muon").schedule.lr == recipes.LEARNING_RATES["muon"][0]
     assert specs(edited(run, lr=0.02)).schedule.lr == 0.02
     file = edited(run, act="nmaf", gamma=0.3, given=["act", "gamma", "model"])
     assert [specs(file, act=act).model.gamma for act in ("nmaf-learned", "relu")] == [0.3, 0.5]
 
 
-@pytest.mark.parametrize("setting", ["act", "model"])
+@pytest.mark.parametrize("setting", ["act", "model", "optimizer", "loss", "augment"])
 def test_a_config_alone_imports_nothing(run, setting, capsys):
     Path("planted.py").write_text("f = abs")
     for name in ("train", "compare"):
         assert command(name, "--config", edited(run, **{setting: "planted:f"})) == 2
         assert f"If you trust it, give --{setting} planted:f" in capsys.readouterr().err
+    assert "on_epoch" not in replay.flags("photos", {"config": edited(run, on_epoch="planted:f")})
     assert "planted" not in sys.modules
 
 

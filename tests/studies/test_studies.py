@@ -8,6 +8,7 @@ from pathlib import Path
 
 import flax.linen as nn
 import jax.numpy as jnp
+import optax
 import pytest
 
 import nmax
@@ -34,6 +35,8 @@ def test_variants_keep_their_order_and_share_a_recipe():
     assert list(found) == ["relu", "nmaf gamma=0.2", "nmaf gamma=0.8"]
     assert {flags["recipe"] for flags in found.values()} == {"fast"}
     assert list(variants.expand("digits", {"act": [jnp.tanh, "elu", "elu"]})) == ["tanh", "elu", "elu (2)"]
+    found = variants.expand("digits", {"optimizer": [optax.adam, "sgd"], "momentum": [0.5, 0.9]})
+    assert list(found) == ["adam", "sgd momentum=0.5", "sgd momentum=0.9"]
     assert list(variants.expand("digits", {"act": "elu"})) == ["huang"]
     for names, fault in [(["a"], "one for each of: lr=0.1, lr=1"), (["a", "a"], "twice"), (["a", "b\n"], "no line")]:
         with pytest.raises(UserError, match=fault):
