@@ -28,6 +28,7 @@ class Traits:
     multiple: int = 1
     options: Collection[str] = ()
     weights: Mapping[str, Any] | None = None
+    norm: str = "batch"
 
     def takes(self, size: int | None) -> bool:
         return size is None or (size >= self.sizes[0] and size % self.multiple == 0)
@@ -47,15 +48,16 @@ def resolve(data: str, flags: Mapping[str, Any], traits: Callable[[str], Traits]
     preset = preset_for(data, flags.get("preset"))
     known = dict(preset.settings) if preset else {}
     may_probe = not preset and not flags.keys() & recipes.TRAINING_FLAGS and not is_code(flags.get("augment"))
-    # An activation, a file of weights or their absence, given alone, is meant for the network of the other recipes.
-    plain = may_probe and "act" not in flags and flags.get("pretrained", True) is True
+    # Given alone, a change of layers, a file of weights or their absence is meant for the other recipes' network.
+    norm = flags.get("norm", "usual")
+    plain = may_probe and "act" not in flags and norm == "usual" and flags.get("pretrained", True) is True
     probes = flags["recipe"] in recipes.PROBING if "recipe" in flags else plain
     fitting = (name for name in recipes.PROBE_MODELS if probes and traits(name).takes(flags.get("size")))
     name = flags.get("model") or next(fitting, known.get("model", recipes.OWN_MODEL))
     model = traits(name)
     act, (smallest, usual) = flags.get("act", model.act), model.sizes
     # Weights that were trained with one activation would bias the comparison with another.
-    has_weights = model.weights is not None and act == model.act
+    has_weights = model.weights is not None and act == model.act and norm in ("usual", model.norm)
     wanted = flags.get("pretrained", has_weights and not preset)
     automatic = may_probe and has_weights and (plain or "model" in flags)
     recipe = flags.get("recipe", ("auto" if automatic else "finetune") if wanted else "paper" if preset else "fast")
@@ -68,6 +70,11 @@ def resolve(data: str, flags: Mapping[str, Any], traits: Callable[[str], Traits]
         require(
             model.weights is not None,
             f"{name} has no pretrained weights. Train it with --recipe fast, or choose another from `nmax models`.",
+        )
+        require(
+            norm in ("usual", model.norm),
+            f"The pretrained weights of {name} need its own normalisation, and do not fit --norm {norm}. "
+            "Leave that out, or train from scratch with --recipe fast and no --pretrained.",
         )
         if recipe in recipes.PROBING:
             size = min(recipes.PROBE_SIZES.get(name, usual), max(native, recipes.LEAST_PROBE_SIZE))

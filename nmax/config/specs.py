@@ -79,6 +79,7 @@ class ModelSpec:
     )
     alpha: float = setting(math.pi / 2, "NMAF's alpha, in radians", "(-inf, inf)")
     gamma: float = setting(0.5, "NMAF's gamma", "(0, 1)")
+    norm: Literal["usual", "batch", "group", "none"] = setting("usual", "the normalisation; by default the model's own")
     width: float | None = setting(None, "the width scale of ShuffleNet and speednet", "(0, 8]")
     dropout: float | None = setting(None, "the dropout rate of VGG16 and Sarraf's networks", "[0, 1)")
     channel_shuffle: bool = setting(True, "ShuffleNet's channel shuffle")

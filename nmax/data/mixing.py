@@ -42,8 +42,9 @@ def blended(images: Array, targets: Array, kept: Array, cuts: Array, centre: Arr
     """
     side = images.shape[1]
     extent = jnp.floor(side * jnp.sqrt(1 - kept))
-    taken = jnp.where(cuts, _box(centre - extent // 2, extent, side), 1 - kept)
-    return images + taken * (images[::-1] - images), targets + taken.mean() * (targets[::-1] - targets)
+    box = _box(centre - extent // 2, extent, side)
+    taken, share = (jnp.where(cuts, part, 1 - kept) for part in (box, box.mean()))
+    return images + taken * (images[::-1] - images), targets + share * (targets[::-1] - targets)
 
 
 def _box(start: Array, extent: Array, side: int) -> Array:

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from nmax import ops
 from nmax.activations import Activation
-from nmax.models import initial
+from nmax.models import initial, modules
 from nmax.models.activation import LearnedNMAF
 from nmax.models.modules import FIRST_LAYER_SCALE, GENTLE_GAIN, Convention, LayerNorm, LayerScale, Norm, Tokens, Weights
 from nmax.models.record import ACT, BACKBONE, HEAD, LAYER_SCALE, NORM, Layer, Path, Record, within
@@ -33,8 +33,8 @@ class FeatureMap(nn.Module):
 class Layers:
     """Adds layers at one place in the network that is being called.
 
-    A layer without a `name` is numbered within its place: `conv1`, `conv2`, `norm1`. Its BatchNorm is `norm` inside
-    it, and its learned activation `act`. Layers in the `frozen` places use their stored statistics in training too.
+    A layer without a `name` is numbered within its place: `conv1`, `conv2`, `norm1`. Its normalisation is `norm`
+    inside it, and its learned activation `act`. Layers in the `frozen` places always use their stored statistics.
     """
 
     root: Scope
@@ -74,31 +74,37 @@ class Layers:
         pool: Callable[[Array], Array] = lambda x: x,
         name: str | None = None,
     ) -> Array:
-        """Convolution, `pool` (which must be linear), BatchNorm, the sum with `residual`, and the activation."""
-        path = self._next("conv", name)
+        """Convolution, `pool` (which must be linear), normalisation, the sum with `residual`, and the activation."""
+        path, norm = self._next("conv", name), norm or self.convention.adds_norm
         shape = (*((size, size) if isinstance(size, int) else size), x.shape[-1] // groups, features)
         gentle, draw = norm and self.convention.gentle, self.convention.conv_init
         initializer: Any = (lambda *arguments: GENTLE_GAIN * draw(*arguments)) if gentle else draw
         kernel, offset = Weights(parent=self._scope(path))(initializer, shape, self.convention.bias)
-        first_scale, gain = float(not gentle or residual is None), None
-        normalise = Norm(self.convention, self.mode, first_scale=first_scale, parent=self._scope((*path, NORM)))
-        if norm and not self._counts(path):  # Stored statistics fold into the kernel.
-            folded, offset = normalise(features, None, offset)
+        bare, gain, restores = self.convention.norm == "none", None, act and residual is None
+        if bare:
+            kernel = modules.standardised(kernel) * (modules.RELU_GAIN if restores else 1.0)
+        first_scale = float(residual is None or not (gentle or bare))
+        folds = norm and self.convention.norm != "group" and (bare or not self._counts(path))
+        if folds:  # What does not depend on the map goes into the kernel.
+            _, folded, offset = self._normalised((*path, NORM), None, features, offset, first_scale)
             kernel = kernel * folded[None, None, None]
         x = widen(pool(ops.conv(x, kernel, stride, padding, groups, self.mode)))
-        if norm and self._counts(path):
-            gain, offset = normalise(features, x, offset)
+        if norm and not folds:
+            x, gain, offset = self._normalised((*path, NORM), x, features, offset, first_scale)
         self.record.layers.append(Layer("conv", path, (*path, NORM) if norm else None, x.shape[1:]))
         return ops.scale_and_activate(x, gain, offset, self._site(path, x, act), residual, self.mode)
 
     def norm(self, x: Array, *, act: bool = False) -> Array:
-        path, x = self._next("norm"), widen(x)
-        normalise = Norm(self.convention, self.mode, parent=self._scope(path))
-        gain, offset = normalise(x.shape[-1], x if self._counts(path) else None, None)
+        path = self._next("norm")
+        x, gain, offset = self._normalised(path, widen(x), x.shape[-1])
+        if act and self.convention.norm == "none":
+            gain *= modules.RELU_GAIN
         self.record.layers.append(Layer("norm", None, path, x.shape[1:]))
         return ops.scale_and_activate(x, gain, offset, self._site(path, x, act), mode=self.mode)
 
     def layer_norm(self, x: Array) -> Array:
+        if self.convention.norm != "usual":
+            return self.norm(x)
         path = self._next("norm")
         self.record.layers.append(Layer("norm", None, path, x.shape[1:]))
         return LayerNorm(self.convention.epsilon, self.mode, parent=self._scope(path))(x)
@@ -118,7 +124,7 @@ class Layers:
             return self.mode.operand(x)
         if residual is None:
             return ops.scale_and_activate(x, None, None, self._site(path, x), mode=self.mode)
-        first = 0.0 if self.convention.gentle else FIRST_LAYER_SCALE
+        first = 0.0 if self.convention.gentle or self.convention.norm == "none" else FIRST_LAYER_SCALE
         gain = LayerScale(parent=self._scope((*path, LAYER_SCALE)))(features, first)
         wide = replace(self.mode, dtype=jnp.float32)
         return ops.scale_and_activate(x, gain, None, self._site(path, x, act), widen(residual), wide)
@@ -133,7 +139,8 @@ class Layers:
         """The logits, always from float32 products."""
         if self.num_classes is None:
             return widen(flatten(x))
-        silent = self.convention.gentle and any(layer.norm for layer in self.record.layers)
+        gentle = self.convention.gentle and any(layer.norm for layer in self.record.layers)
+        silent = gentle or self.convention.norm == "none"
         net = self.styled(dense_init=nn.initializers.zeros) if silent else self
         self.record.layers.append(Layer("head", (HEAD,), None, (self.num_classes,)))
         return net._product((HEAD,), flatten(x), self.num_classes, bias, ops.Mode(lowering="plain"))
@@ -176,6 +183,19 @@ class Layers:
         """The end that Yahya et al. give two baselines: 1,024 units on the whole last map, BatchNorm, the logits."""
         neck = self.at("neck")
         return self.head(neck.norm(neck.dense(self.feature_map(x), 1024)))
+
+    def _normalised(
+        self, path: Path, x: Any, channels: int, bias: Array | None = None, first_scale: float = 1.0
+    ) -> tuple[Any, Array, Array]:
+        """`x + bias` normalised, as a map with the gain and the offset that are still to be applied to it."""
+        if self.convention.norm in ("usual", "batch"):
+            normalise = Norm(self.convention, self.mode, first_scale=first_scale, parent=self._scope(path))
+            return x, *normalise(channels, x if self._counts(path) else None, bias)
+        gain, offset = modules.Affine(parent=self._scope(path))(channels, first_scale)
+        if self.convention.norm == "none":
+            return x, gain, offset if bias is None else offset + gain * bias
+        x = x if bias is None else x + jnp.broadcast_to(bias, x.shape)
+        return modules.group_normalised(x, self.convention.epsilon), gain, offset
 
     def _product(self, path: Path, x: Array, features: int, bias: bool, mode: ops.Mode) -> Array:
         kernel, offset = Weights(parent=self._scope(path))(self.convention.dense_init, (x.shape[-1], features), bias)

@@ -1,5 +1,6 @@
 """The Linen modules that hold a network's variables, and the conventions that shape them."""
 
+import math
 from dataclasses import dataclass
 
 import flax.linen as nn
@@ -16,6 +17,10 @@ GENTLE_GAIN = 4.0
 effect. Residual branches and the head start at zero. A network without BatchNorm is left as it is."""
 FIRST_LAYER_SCALE = 0.1
 """Where a `LayerScale` starts. The papers' 1e-6 suits 300 epochs, and would leave a short run with no depth."""
+MOST_GROUPS, LEAST_GROUP = 32, 8
+"""GroupNorm has as many groups as these allow. A small map, or a dense layer, needs several channels in each."""
+RELU_GAIN = math.sqrt(2 / (1 - 1 / math.pi))
+"""Makes up for the variance that ReLU, or an activation like it, takes from a normal input."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,10 @@ class Convention:
     dense_init: Initializer = initial.TORCH_LINEAR
     gentle: bool = False
     """Start so that Adam's first steps do not wreck a deep network: see `GENTLE_GAIN`."""
+    norm: str = "usual"
+    """`batch`, `group` or `none` takes the place of the network's own normalisation."""
+    adds_norm: bool = False
+    """The network has none of its own, so each convolution gets one."""
 
 
 TORCH = Convention()
@@ -73,6 +82,40 @@ class LayerNorm(nn.Module):
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:], jnp.float32)
         return ops.layer_norm(x, scale, bias, self.epsilon, self.mode)
+
+
+class Affine(nn.Module):
+    """A learned scale and bias for each channel."""
+
+    @nn.compact
+    def __call__(self, channels: int, first_scale: float) -> tuple[Array, Array]:
+        scale = self.param("scale", nn.initializers.constant(first_scale), (channels,), jnp.float32)
+        return scale, self.param("bias", nn.initializers.zeros, (channels,), jnp.float32)
+
+
+def group_normalised(x: Array, epsilon: float) -> Array:
+    """Give each group of an image's channels a mean of 0 and a variance of 1 (Wu and He 2018)."""
+    batch, *positions, channels = x.shape
+    groups = max(n for n in range(1, MOST_GROUPS + 1) if n == 1 or (channels % n == 0 and n * LEAST_GROUP <= channels))
+
+    def mean(x: Array) -> Array:  # By channel first, so that the map keeps its layout.
+        each = x.mean(range(1, x.ndim - 1)).reshape(batch, groups, channels // groups)
+        return jnp.broadcast_to(each.mean(-1, keepdims=True), each.shape).reshape(
+            batch, *[1] * len(positions), channels
+        )
+
+    centred = x - mean(x)
+    return centred * lax.rsqrt(mean(centred * centred) + epsilon)
+
+
+def standardised(kernel: Array) -> Array:
+    """Each filter with a sum of 0 and a norm of 1, which keeps a signal's mean and variance (Brock et al. 2021).
+
+    A filter of one channel or of colours keeps its sum, or it could not pass on a smooth input.
+    """
+    if kernel.shape[2] > 3:
+        kernel -= kernel.mean((0, 1, 2), keepdims=True)
+    return kernel * lax.rsqrt((kernel * kernel).sum((0, 1, 2), keepdims=True) + 1e-12)
 
 
 class Norm(nn.Module):

@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 
 from nmax import ops
 from nmax.activations import Activation
+from nmax.config.schema import choices
 from nmax.models import activation, initial
 from nmax.models.modules import KERAS, TORCH, Convention
 from nmax.models.network import Blueprint, Network
@@ -44,6 +45,8 @@ class Entry:
     act: str = "relu"
     multiple: int = 1
     """Every input side is a multiple of this."""
+    norm: str = "batch"
+    """Its own normalisation: `batch`, `layer` or `none`."""
 
     def accepts(self, option: str) -> bool:
         return option in list(inspect.signature(self.architecture).parameters)[2:]
@@ -64,18 +67,18 @@ MODELS: dict[str, Entry] = {
     "resnet50": Entry(resnet.resnet, TORCH, 224, 8, {"depths": (3, 4, 6, 3)}),
     "resnet101": Entry(resnet.resnet, TORCH, 224, 8, {"depths": (3, 4, 23, 3)}),
     "resnet152": Entry(resnet.resnet, TORCH, 224, 8, {"depths": (3, 8, 36, 3)}),
-    "vgg16": Entry(vgg.vgg16, replace(TORCH, bias=True), 224, 32),
+    "vgg16": Entry(vgg.vgg16, replace(TORCH, bias=True), 224, 32, norm="none"),
     "inception-v3": Entry(inception.inception_v3, replace(TORCH, epsilon=1e-3), 299, 75),
     "xception": Entry(xception.xception, KERAS_UNBIASED, 299, 8),
     "densenet201": Entry(densenet.densenet201, TORCH, 224, 29),
-    "dinov2-s": Entry(dinov2.dinov2, TRANSFORMER, 224, 28, {"features": 384}, "gelu", dinov2.PATCH),
-    "dinov2-b": Entry(dinov2.dinov2, TRANSFORMER, 224, 28, {"features": 768}, "gelu", dinov2.PATCH),
-    "convnext-t": Entry(convnext.convnext, TRANSFORMER, 224, 32, act="gelu"),
+    "dinov2-s": Entry(dinov2.dinov2, TRANSFORMER, 224, 28, {"features": 384}, "gelu", dinov2.PATCH, "layer"),
+    "dinov2-b": Entry(dinov2.dinov2, TRANSFORMER, 224, 28, {"features": 768}, "gelu", dinov2.PATCH, "layer"),
+    "convnext-t": Entry(convnext.convnext, TRANSFORMER, 224, 32, act="gelu", norm="layer"),
     "efficientnet-b0": Entry(mobile.efficientnet, MOBILE, 224, 8, act="silu"),
     "mobilenet-v3": Entry(mobile.mobilenet, MOBILE, 224, 8, act="hard-swish"),
     "resnet50-yahya": Entry(resnet.resnet50_yahya, KERAS, 96, 37),
     # From Glorot's kernels, thirteen convolutions without BatchNorm do not start to learn.
-    "vgg16-yahya": Entry(vgg.vgg16, replace(KERAS, conv_init=initial.HE), 96, 32),
+    "vgg16-yahya": Entry(vgg.vgg16, replace(KERAS, conv_init=initial.HE), 96, 32, norm="none"),
     "inception-v3-yahya": Entry(inception.inception_v3, replace(KERAS, scale=False), 96, 75, YAHYA_INCEPTION),
     "xception-yahya": Entry(xception.xception, KERAS_UNBIASED, 150, 8, {"wide_head": True}),
     "densenet201-yahya": Entry(densenet.densenet201, KERAS_UNBIASED, 150, 29, {"wide_head": True}),
@@ -85,9 +88,9 @@ MODELS: dict[str, Entry] = {
     },
     "huang": Entry(small.huang, KERAS, 32, 16),
     "icnn": Entry(small.ogundokun, KERAS, 32, 8, {"regularised": True}, "leaky-relu"),
-    "cnn-a": Entry(small.ogundokun, KERAS, 32, 8, {"regularised": False}, "leaky-relu"),
-    "sarraf2": Entry(small.sarraf, TFLEARN, 32, 8, {"widths": (32, 64)}),
-    "sarraf3": Entry(small.sarraf, TFLEARN, 32, 8, {"widths": (32, 64, 128)}),
+    "cnn-a": Entry(small.ogundokun, KERAS, 32, 8, {"regularised": False}, "leaky-relu", norm="none"),
+    "sarraf2": Entry(small.sarraf, TFLEARN, 32, 8, {"widths": (32, 64)}, norm="none"),
+    "sarraf3": Entry(small.sarraf, TFLEARN, 32, 8, {"widths": (32, 64, 128)}, norm="none"),
     "speednet": Entry(speednet.speednet, SPEEDRUN, 32, 9, act="gelu"),
 }
 
@@ -103,6 +106,7 @@ def create(
     num_classes: int,
     act: Activation | str | None = None,
     *,
+    norm: str = "usual",
     dtype: DTypeLike = jnp.float32,
     lowering: str = "auto",
     frozen: Sequence[str] = (),
@@ -114,6 +118,7 @@ def create(
     Args:
         act: The activation at every site: a function, a name, or a Linen module, whose parameters each site gets anew.
             By default, the model's own.
+        norm: `batch`, `group` or `none`, in place of the model's own normalisation.
         dtype: The type of the operands of products, float32 or bfloat16. Weights and statistics are float32.
         lowering: `auto`, or `plain` for stock operations, which forward-mode derivatives need.
         frozen: Places in the backbone, such as `stem` or `stage3/block2`, whose layers use their stored statistics in
@@ -126,12 +131,15 @@ def create(
         require(found.accepts(option), f"{name} has no option {option!r}. Leave it out, or choose another model.")
     require(jnp.dtype(dtype) in (jnp.float32, jnp.bfloat16), f"Choose float32 or bfloat16 as the dtype, not {dtype}.")
     require(not isinstance(frozen, str | int), f"Give frozen a tuple of places, such as ('stem',), not {frozen!r}.")
+    if norm not in choices("norm"):
+        raise unknown("normalisation", norm, choices("norm"))
+    norm = "usual" if norm == found.norm else norm
     act = found.act if act is None else act
     blueprint = Blueprint(
         name,
         found.architecture,
         tuple({**found.options, **options}.items()),
-        replace(found.convention, gentle=gentle),
+        replace(found.convention, gentle=gentle, norm=norm, adds_norm=found.norm == "none" and norm != "usual"),
         found.min_size,
         found.multiple,
         num_classes,

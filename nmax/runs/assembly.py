@@ -32,7 +32,7 @@ def traits(name: str) -> Traits:
     if weights and name == "vgg16":  # Its dense layers fix its size.
         weights["size"] = entry.size
     options = list(filter(entry.accepts, MODEL_OPTIONS))
-    return Traits(entry.act, (entry.min_size, entry.size), entry.multiple, options, weights)
+    return Traits(entry.act, (entry.min_size, entry.size), entry.multiple, options, weights, entry.norm)
 
 
 def network(spec: ModelSpec, classes: int, own: Own, **options: Any) -> nn.Module:
@@ -41,7 +41,7 @@ def network(spec: ModelSpec, classes: int, own: Own, **options: Any) -> nn.Modul
         return own.model
     act = own.act or activation.named(spec.act, spec.alpha, spec.gamma)
     options |= departures({name: getattr(spec, name) for name in MODEL_OPTIONS})
-    return models.create(spec.model, classes, act, gentle=spec.init == "gentle", **options)
+    return models.create(spec.model, classes, act, norm=spec.norm, gentle=spec.init == "gentle", **options)
 
 
 def views(order: OrderSpec, augmentation: AugmentationSpec) -> Views:

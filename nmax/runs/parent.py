@@ -48,7 +48,8 @@ class Parent:
         return {**departures(needed), "model": model["model"], "act": model["act"], **given}
 
     def traits(self, name: str) -> Traits:
-        return replace(assembly.traits(name), act=self.record.specs.model.act, weights=asdict(self.record.specs.view))
+        model, view = self.record.specs.model, asdict(self.record.specs.view)
+        return replace(assembly.traits(name), act=model.act, norm=model.norm, weights=view)
 
     def variables(self, class_names: list[str], own: Own) -> dict[str, Any]:
         """Its weights, with the head's columns in the order of `class_names`. A new class starts at zero."""

@@ -86,7 +86,8 @@ def resolved(name: str, flags: Mapping[str, Any], native: int = 1, count: int = 
     if not is_code(specs.model.act):
         activation.named(specs.model.act)
     custom = is_code(specs.model.model)
-    require(not custom or "act" not in flags, "Your own model chooses its activation. Leave out act.")
+    for setting, noun in (("act", "activation"), ("norm", "normalisation")):
+        require(not custom or setting not in flags, f"Your own model chooses its {noun}. Leave out {setting}.")
     return specs
 
 

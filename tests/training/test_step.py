@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from nmax import models, ops
-from nmax.config.specs import ScheduleSpec
+from nmax.config.specs import OptimizerSpec, ScheduleSpec
 from nmax.models.zoo import speednet
 from nmax.runs import plan, start
 from nmax.training import optimisers, schedules
@@ -50,6 +50,36 @@ def test_the_linear_schedule_warms_up_and_falls_to_zero():
     assert (rates.argmax(), rates.max()) == (40, 0.5)
     assert 0 < rates[-1] < 1e-3
     np.testing.assert_allclose(np.diff(rates[40:], 2), 0, atol=1e-12)
+
+
+def test_the_warm_up_leads_into_a_cosine_or_a_constant_rate():
+    rising = [0.2, 0.4, 0.6, 0.8]
+    for schedule, rest in (("cosine", (1 + np.cos(np.pi * np.arange(20) / 20)) / 2), ("constant", np.ones(20))):
+        config = ScheduleSpec(schedule=schedule, epochs=3, warmup=0.5, lr=2)
+        rates = np.concatenate([schedules.rates(config, schedules.Plateau(2), epoch, 8) for epoch in range(3)])
+        np.testing.assert_allclose(rates / 2, [*rising, *rest], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["adamw", "sgd"])
+def test_clipping_and_weight_decay_as_pytorch_orders_them(name):
+    spec, decay = OptimizerSpec(optimizer=name, weight_decay=0.3, clip=2.0), np.array([0, 0.3, 0.3])
+    optimizer, weights, m, v = optimisers.Optimiser(spec, False), np.array([1.0, -2, 3]), 0, 0
+
+    def tree(x):
+        return {"bias": np.float32(x[:1]), "kernel": np.float32(x[None, 1:])}
+
+    params, step = tree(weights), jax.jit(lambda g, s, p: optimizer.step(optimisers.prepared(spec, g, p), s, p, 0.1))
+    state = optimizer.init(params, 0.1)
+    for t, gradient in enumerate(np.array([[3, 4, 0], [0.1, -1, 0.5], [1, 1, -9]]), 1):
+        params, state = step(tree(gradient), state, params)
+        gradient = gradient * min(1, 2 / np.linalg.norm(gradient))
+        if name == "sgd":
+            direction = m = 0.9 * m + gradient + decay * weights
+        else:
+            m, v = 0.9 * m + 0.1 * gradient, 0.999 * v + 0.001 * gradient**2
+            direction = m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8) + decay * weights
+        weights = weights - 0.1 * direction
+    chex.assert_trees_all_close(params, tree(weights), atol=1e-5)
 
 
 def test_adam_as_keras_computes_it():

@@ -1,6 +1,6 @@
 """Takes real training steps with every model, and checks that the loss falls.
 
-python tools/checks/learning.py PHOTOS [MODEL ...]
+python tools/checks/learning.py PHOTOS [MODEL ...] [--norm batch|group|none]
 """
 
 import argparse
@@ -15,10 +15,11 @@ from nmax.training.loop import EpochEnded
 EPOCHS = 8
 
 
-def losses(data: str, model: str) -> list[float]:
+def losses(data: str, model: str, norm: str) -> list[float]:
     size = max(32, MODELS[model].min_size)
     flags = {
         "model": model,
+        "norm": norm,
         "size": size,
         "recipe": "paper",
         "limit": 64,
@@ -37,9 +38,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("models", nargs="*", default=list(MODELS))
+    parser.add_argument("--norm", default="usual")
     options, stuck = parser.parse_args(), []
     for model in options.models:
-        first, *_, last = losses(options.data, model)
+        first, *_, last = losses(options.data, model, options.norm)
         print(f"{model:20}{first:.3f} -> {last:.3f}", flush=True)
         stuck += [] if last < first else [model]
     sys.exit(f"The loss did not fall: {', '.join(stuck)}" if stuck else 0)

@@ -39,7 +39,10 @@ def inverted(net: Layers, x: Array, inner: int, size: int, stride: int) -> Array
 def excite(net: Layers, x: Array, squeezed: int, gate: Activation) -> Array:
     """Squeeze-and-excitation. The gate is no activation site, since it has to stay between 0 and 1."""
     summary = net.linear(widen(x).mean((1, 2)), squeezed, act=True, name="squeeze")
-    return net.mode.operand(widen(x) * gate(widen(net.linear(summary, x.shape[-1], name="excite")))[:, None, None])
+    share = gate(widen(net.linear(summary, x.shape[-1], name="excite")))
+    if net.convention.norm == "none":  # The gate starts at a half, and nothing after it would make up for that.
+        share *= 2
+    return net.mode.operand(widen(x) * share[:, None, None])
 
 
 def project(net: Layers, y: Array, features: int, x: Array) -> Array:
