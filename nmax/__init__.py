@@ -25,7 +25,7 @@ def train(data: Source, **settings: Any) -> Run:
         data: A built-in name, `tfds:NAME`, a folder, an archive, a label file, `(images, labels)`, or a dict of such
             pairs under `train`, `val` and `test`.
         settings: The flags of `nmax train`, as keywords. `model`, `act`, `optimizer`, `loss`, `augment` and
-            `on_epoch` also take your own code, as docs/api.md describes.
+            `on_epoch` also take your own code, as docs/own-code.md describes.
     """
     from nmax.runs import train
 

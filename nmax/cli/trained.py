@@ -107,8 +107,8 @@ def finish(run: str, drop_state: bool = False, **flags: Any) -> None:
     from nmax.runs.folder import RunFolder
 
     folder = RunFolder(Path(run).expanduser())
-    where = {name: flags.pop(name) for name in ("data", "data_dir", "image_dir") if name in flags}
-    output = {name: flags.pop(name) for name in ("tta", "report") if name in flags}
+    where: dict[str, Any] = {name: flags.pop(name) for name in ("data", "data_dir", "image_dir") if name in flags}
+    output: dict[str, Any] = {name: flags.pop(name) for name in ("tta", "report") if name in flags}
     stopped.finish(folder, flags, where, output)
     if drop_state:
         stopped.drop_state(folder, flags)

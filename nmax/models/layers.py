@@ -98,7 +98,7 @@ class Layers:
         path = self._next("norm")
         x, gain, offset = self._normalised(path, widen(x), x.shape[-1])
         if act and self.convention.norm == "none":
-            gain *= modules.RELU_GAIN
+            gain = gain * modules.RELU_GAIN
         self.record.layers.append(Layer("norm", None, path, x.shape[1:]))
         return ops.scale_and_activate(x, gain, offset, self._site(path, x, act), mode=self.mode)
 

@@ -114,7 +114,7 @@ def standardised(kernel: Array) -> Array:
     A filter of one channel or of colours keeps its sum, or it could not pass on a smooth input.
     """
     if kernel.shape[2] > 3:
-        kernel -= kernel.mean((0, 1, 2), keepdims=True)
+        kernel = kernel - kernel.mean((0, 1, 2), keepdims=True)
     return kernel * lax.rsqrt((kernel * kernel).sum((0, 1, 2), keepdims=True) + 1e-12)
 
 

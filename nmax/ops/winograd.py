@@ -55,7 +55,7 @@ class Tiling:
     """A window's path at stride 1, cut into tiles of this many outputs."""
 
     window: Window
-    tile: tuple[int, int]
+    tile: tuple[int, ...]
 
     @property
     def counts(self) -> tuple[int, ...]:

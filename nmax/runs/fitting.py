@@ -99,8 +99,8 @@ def follow(plan: Plan, loop: Loop) -> None:
                 except UserError as error:  # It stops the run, but only once the epoch is safe.
                     failure = error
             due = failure is not None or cadence.is_due(isinstance(event, EpochEnded))
-            due, number = devices.agree(due, max(caught, default=0))
-            if due or number or loop.finished:
+            agreed, number = devices.agree(due, max(caught, default=0))
+            if agreed or number or loop.finished:
                 loop.require_finite(loop.state.params, "weights")
                 with cadence.saving():
                     if leader:

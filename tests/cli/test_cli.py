@@ -18,7 +18,7 @@ from tests.helpers import ROOT, command, python, table
     ("arguments", "fix"),
     [
         ("train digits --act nmfa", "Did you mean 'nmaf'"),
-        ("train digits --act nowhere:f", "Name a function"),
+        ("train digits --act nowhere:f", "Give module:name"),
         ("train digits --act nmaf --gamma 1", "(0, 1)"),
         ("train digits --act nmaf --gamma nan", "(0, 1)"),
         (f"train digits --act nmaf --alpha {math.pi}", "no multiple of pi"),

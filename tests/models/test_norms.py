@@ -50,3 +50,10 @@ def test_pretrained_weights_keep_their_own():
     for flags in ({"norm": "none", "pretrained": True}, {"norm": "batch", "model": "dinov2-s", "recipe": "probe"}):
         with pytest.raises(UserError, match="need its own normalisation"):
             plan.resolved("photos", flags)
+
+
+@pytest.mark.parametrize("norm", ["batch", "group", "none"])
+def test_weights_that_are_numpys_are_not_written_to(norm):
+    model, images = models.create("speednet", 3, norm=norm, width=0.1), jnp.ones((1, 9, 9, 3))
+    read_only = jax.tree.map(lambda x: np.broadcast_to(np.float32(1), x.shape), cost.shapes(model, 9))
+    assert jax.eval_shape(lambda: model.apply(read_only, images, train=False)).shape == (1, 3)

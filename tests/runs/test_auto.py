@@ -92,7 +92,7 @@ def test_left_and_right_escalate_without_mirroring_and_resume(tmp_path, monkeypa
     with monkeypatch.context() as patch, pytest.raises(signals.Interrupted):
         patch.setattr(narration.Narrator, "epoch_ended", lambda *x: os.kill(os.getpid(), signal.SIGTERM) or ended(*x))
         nmax.train(root, **QUIET)
-    assert command("finish", shutil.copytree("runs/d", "cut")) == 0
+    assert command("finish", shutil.copytree("runs/d-precision=float32", "cut")) == 0
     assert [stage["name"][:5] for stage in nmax.load("cut").summary["stages"]] == ["probe", "small"]
     again = replay.flags(str(root), {"config": "unbroken"})
     assert plan.resolved(str(root), again).model == plan.resolved(str(root), QUIET).model
