@@ -1,6 +1,8 @@
 """The command line: which function a command calls, and how errors and Ctrl-C end it."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -22,6 +24,7 @@ MODULES = {
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    atexit.register(gc.freeze)  # A last collection of all that JAX has made would add a tenth to a short command.
     with clear_errors():
         options = vars(parser().parse_args(arguments))
         command = options.pop("command")

@@ -34,6 +34,7 @@ def conv(
     return lower(mode, stock, cpu, gradients, x, kernel)
 
 
+@partial(jax.jit, static_argnames="mode")
 def dense(x: Array, kernel: Array, mode: Mode = Mode()) -> Array:
     """Multiply rows of features by a matrix."""
 

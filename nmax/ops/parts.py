@@ -6,6 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from nmax.ops.lowering import product, widen
+
+LEAST_ROWS = 512
+
 
 def joined(function: Callable[[Array], Array], most: int | None, x: Array) -> Array:
     """`function(x)`, from parts of at most this many images."""
@@ -20,6 +24,15 @@ def summed(function: Callable[..., Array], most: int | None, *maps: Array) -> Ar
     function = jax.jit(function)  # So that it is traced once.
     zero = jnp.zeros_like(jax.eval_shape(function, *(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in parts)))
     return lax.scan(lambda total, part: (total + function(*part), None), zero, parts)[0]
+
+
+def over_rows(a: Array, b: Array) -> Array:
+    """`a.T @ b`. In float32, XLA takes tall, narrow matrices up to three times as fast in a stack of short parts."""
+    left, right = a.shape[1], b.shape[1]
+    most = 2 * max(LEAST_ROWS, 4 * left * right // (left + right))  # The parts' results stay smaller than their rows.
+    if a.dtype == jnp.bfloat16 or not (parts := _split(most, a, b)) or parts[0].shape[1] < most // 4:
+        return widen(product(a, b, (0, 0)))
+    return lax.optimization_barrier(product(parts[0], parts[1], (1, 1))).sum(0)
 
 
 def _split(most: int | None, *maps: Array) -> list[Array] | None:

@@ -18,9 +18,13 @@ WHOLE_BYTES = 24 << 20
 """Patches larger than this are gathered a few images at a time, which caps scratch memory."""
 CHUNK_BYTES = 6 << 20
 """The size of such a part: small enough to be in the cache still when the product reads it."""
+NARROWEST_GROUP = 8
 
 
 def convolve(window: Window, groups: int, x: Array, kernel: Array) -> Array:
+    if _goes_by_group(groups, x):
+        each = zip(jnp.split(x, groups, 3), jnp.split(kernel, groups, 3), strict=True)
+        return jnp.concatenate([convolve(window, 1, *group) for group in each], 3)
     kernel = _ungroup(kernel, groups)
     if tiling := winograd.tiling(window, x, kernel.shape[3]):
         return winograd.convolve(tiling, x, kernel)
@@ -34,9 +38,18 @@ def convolve(window: Window, groups: int, x: Array, kernel: Array) -> Array:
 
 
 def gradients(window: Window, groups: int, gradient: Array, x: Array, kernel: Array) -> tuple[Array, Array]:
+    if _goes_by_group(groups, x):
+        each = zip(*(jnp.split(whole, groups, 3) for whole in (gradient, x, kernel)), strict=True)
+        dx, dkernel = zip(*(gradients(window, 1, *group) for group in each), strict=True)
+        return jnp.concatenate(dx, 3), jnp.concatenate(dkernel, 3)
     dkernel = _kernel_gradient(window, gradient, x)
     blocks = [jnp.split(block, groups, axis=3)[i] for i, block in enumerate(jnp.split(dkernel, groups, axis=2))]
     return _input_gradient(window, gradient, _ungroup(kernel, groups)), jnp.concatenate(blocks, axis=3)
+
+
+def _goes_by_group(groups: int, x: Array) -> bool:
+    """Whether the arithmetic that a block-diagonal kernel wastes costs more than copying the groups apart."""
+    return groups > 1 and x.dtype != jnp.bfloat16 and x.shape[3] // groups >= NARROWEST_GROUP
 
 
 def _is_large(window: Window, images: int, outputs: int) -> bool:
@@ -69,7 +82,7 @@ def _kernel_gradient(window: Window, gradient: Array, x: Array) -> Array:
         across, down = Window(Axis.still(x.shape[1]), window.columns), Window(window.rows.reversed(), columns)
 
     def part(x: Array, gradient: Array) -> Array:
-        return widen(product(_gather(across, x), _gather(down, gradient, order=-1), (0, 0)))
+        return parts.over_rows(_gather(across, x), _gather(down, gradient, order=-1))
 
     total = parts.summed(part, _part(_patch_bytes(across, x) + _patch_bytes(down, gradient), x), x, gradient)
     total = total.reshape(-1, down.area, gradient.shape[3]).swapaxes(0, 1)

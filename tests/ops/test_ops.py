@@ -11,7 +11,7 @@ from jax import lax
 
 from nmax import ops
 from nmax.activations import nmaf
-from nmax.ops import onednn, patches
+from nmax.ops import onednn, parts, patches
 from nmax.ops.compile import jit
 from nmax.system import devices
 
@@ -111,6 +111,18 @@ def test_a_large_batch_is_taken_in_parts(monkeypatch, stride, batch):
     x, kernel = normal(batch, 7, 7, 9), normal(3, 3, 9, 5)
     assert "scan" in str(jax.make_jaxpr(functools.partial(ops.conv, stride=stride, padding="SAME"))(x, kernel))
     check_conv(x.shape, (3, 3), 5, stride, "SAME")
+
+
+@pytest.mark.parametrize(("size", "stride"), [((1, 1), 1), ((3, 3), 2)])
+def test_wide_groups_go_one_by_one(size, stride):
+    check_conv((2, 5, 6, 3 * patches.NARROWEST_GROUP), size, 12, stride, "SAME", 3)
+
+
+@pytest.mark.parametrize(("rows", "stacked"), [(600, False), (4608, True), (4099, False)], ids=["few", "many", "prime"])
+def test_a_product_over_many_rows(rows, stacked):
+    a, b = normal(rows, 5), normal(rows, 7)
+    assert ("reduce_sum" in str(jax.make_jaxpr(parts.over_rows)(a, b))) == stacked
+    np.testing.assert_allclose(parts.over_rows(a, b), np.float64(a).T @ b, atol=1e-3)
 
 
 @pytest.mark.parametrize("window", [(3, 2, "SAME"), (3, 2, "VALID"), (2, 2, "VALID"), (3, 1, "SAME"), (3, 2, 1)])
