@@ -85,7 +85,8 @@ class Layers:
             kernel = modules.standardised(kernel) * (modules.RELU_GAIN if restores else 1.0)
         first_scale = float(residual is None or not (gentle or bare))
         folds = norm and self.convention.norm != "group" and (bare or not self._counts(path))
-        if folds:  # What does not depend on the map goes into the kernel.
+        # What does not depend on the map goes into the kernel, unless it is free in the activation's float32 pass.
+        if folds := folds and self.mode != ops.Mode(jnp.dtype(jnp.float32)):
             _, folded, offset = self._normalised((*path, NORM), None, features, offset, first_scale)
             kernel = kernel * folded[None, None, None]
         x = widen(pool(ops.conv(x, kernel, stride, padding, groups, self.mode)))
