@@ -13,7 +13,7 @@ import nmax
 from nmax.ops import winograd
 from nmax.studies import statistics
 
-SETTINGS = {"model": "speednet", "width": 0.25, "recipe": "fast", "epochs": 3, "val_fraction": 0}
+SETTINGS = {"model": "speednet", "width": 0.25, "recipe": "fast", "epochs": 2, "val_fraction": 0}
 
 if __name__ == "__main__":
     accuracies = {}
