@@ -40,8 +40,8 @@ def convolve(window: Window, groups: int, x: Array, kernel: Array) -> Array:
 def gradients(window: Window, groups: int, gradient: Array, x: Array, kernel: Array) -> tuple[Array, Array]:
     if _goes_by_group(groups, x):
         each = zip(*(jnp.split(whole, groups, 3) for whole in (gradient, x, kernel)), strict=True)
-        dx, dkernel = zip(*(gradients(window, 1, *group) for group in each), strict=True)
-        return jnp.concatenate(dx, 3), jnp.concatenate(dkernel, 3)
+        dmaps, dkernels = zip(*(gradients(window, 1, *group) for group in each), strict=True)
+        return jnp.concatenate(dmaps, 3), jnp.concatenate(dkernels, 3)
     dkernel = _kernel_gradient(window, gradient, x)
     blocks = [jnp.split(block, groups, axis=3)[i] for i, block in enumerate(jnp.split(dkernel, groups, axis=2))]
     return _input_gradient(window, gradient, _ungroup(kernel, groups)), jnp.concatenate(blocks, axis=3)
