@@ -14,6 +14,7 @@ from jax.sharding import Mesh
 
 from nmax.data.feed import Feed
 from nmax.data.view import View, add_fixed_noise, unit_range
+from nmax.models.network import gains_from_preparing
 from nmax.ops.compile import jit
 from nmax.system import devices
 
@@ -70,6 +71,8 @@ class Scorer:
     ) -> Iterator[np.ndarray]:
         """The logits of `rows`, a batch at a time. `ids` key the noise. The last batch's padding is dropped."""
         size, score, ahead = batch_size or self.batch_size(feed.mesh), _compiled(self, feed.mesh, views), []
+        if not batch_size and gains_from_preparing(self.model, variables):
+            variables = {**variables, **_preparing(self, feed.mesh)(variables)}
         for batch in np.resize(rows, (-(-len(rows) // size), size)):
             noisy = ids is not None and noise
             keys = (devices.place(ids[batch], devices.split(feed.mesh)), np.float32(noise)) if noisy else ()  # type: ignore[index]
@@ -77,6 +80,16 @@ class Scorer:
             if len(ahead) > 1:  # Reads one batch ahead, and no further.
                 yield np.asarray(ahead.pop(0))
         yield np.asarray(ahead[0])[: (len(rows) - 1) % size + 1]
+
+
+@functools.lru_cache(maxsize=16)
+def _preparing(scorer: Scorer, mesh: Mesh) -> Any:
+    def prepare(variables: Variables) -> Any:
+        side = scorer.view.size
+        inputs = jnp.zeros((scorer.batch_size(mesh), side, side, scorer.view.channels), jnp.float32)
+        return scorer.model.apply(variables, inputs, method="prepared")
+
+    return jit(prepare, mesh)
 
 
 @functools.lru_cache(maxsize=16)

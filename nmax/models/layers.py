@@ -15,7 +15,7 @@ from nmax.activations import Activation
 from nmax.models import initial, modules
 from nmax.models.activation import LearnedNMAF
 from nmax.models.modules import FIRST_LAYER_SCALE, GENTLE_GAIN, Convention, LayerNorm, LayerScale, Norm, Tokens, Weights
-from nmax.models.record import ACT, BACKBONE, HEAD, LAYER_SCALE, NORM, Layer, Path, Record, within
+from nmax.models.record import ACT, BACKBONE, HEAD, LAYER_SCALE, NORM, PREPARED, Layer, Path, Record, within
 from nmax.ops.lowering import widen
 
 WHITENING: Path = (BACKBONE, "stem", "whitening")
@@ -89,7 +89,7 @@ class Layers:
         if folds := folds and self.mode != ops.Mode(jnp.dtype(jnp.float32)):
             _, folded, offset = self._normalised((*path, NORM), None, features, offset, first_scale)
             kernel = kernel * folded[None, None, None]
-        x = widen(pool(ops.conv(x, kernel, stride, padding, groups, self.mode)))
+        x = widen(pool(self._convolved(path, x, kernel, stride, padding, groups)))
         if norm and not folds:
             x, gain, offset = self._normalised((*path, NORM), x, features, offset, first_scale)
         self.record.layers.append(Layer("conv", path, (*path, NORM) if norm else None, x.shape[1:]))
@@ -197,6 +197,12 @@ class Layers:
             return x, gain, offset if bias is None else offset + gain * bias
         x = x if bias is None else x + jnp.broadcast_to(bias, x.shape)
         return modules.group_normalised(x, self.convention.epsilon), gain, offset
+
+    def _convolved(self, path: Path, x: Array, kernel: Array, stride: int, padding: ops.Padding, groups: int) -> Array:
+        arguments = x, kernel, stride, padding, groups, self.mode
+        if self.record.prepared is not None:
+            self.record.prepared["/".join(path)] = ops.prepare(*arguments)
+        return ops.conv(*arguments, self.root.get_variable(PREPARED, "/".join(path)))
 
     def _product(self, path: Path, x: Array, features: int, bias: bool, mode: ops.Mode) -> Array:
         kernel, offset = Weights(parent=self._scope(path))(self.convention.dense_init, (x.shape[-1], features), bias)

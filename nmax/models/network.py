@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
 from flax import traverse_util
 from jax import Array
 
@@ -12,9 +14,12 @@ from nmax import ops
 from nmax.activations import Activation
 from nmax.models.layers import Layers
 from nmax.models.modules import Convention
-from nmax.models.record import ACT, BACKBONE, Record, within
+from nmax.models.record import ACT, BACKBONE, PREPARED, Record, within
 from nmax.ops.lowering import widen
 from nmax.system.errors import require
+
+FLOAT32 = ops.Mode(jnp.dtype(jnp.float32))
+PREPARED_VALUES = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -45,8 +50,12 @@ class Network(nn.Module):
         """The head's input, of shape (batch, width): `model.apply(variables, images, method="features")`."""
         return self.run(images, train, head=False)[0]
 
+    def prepared(self, images: Array) -> dict[str, Any]:
+        """One more collection of variables, which spares a CPU's forward passes of this shape their work on kernels."""
+        return {PREPARED: self.run(images, head=False, prepare=True)[1].prepared}
+
     @nn.compact
-    def run(self, images: Array, train: bool = False, head: bool = True) -> tuple[Array, Record]:
+    def run(self, images: Array, train: bool = False, head: bool = True, prepare: bool = False) -> tuple[Array, Record]:
         """The logits, or without `head` the features, and the record of the layers that gave them."""
         plan = self.blueprint
         require(images.ndim == 4, f"{plan.name} takes a batch of images in NHWC order, not the shape {images.shape}.")
@@ -64,7 +73,8 @@ class Network(nn.Module):
             )
         assert self.scope is not None
         classes = plan.num_classes if head else None
-        net = Layers(self.scope, classes, plan.act, plan.convention, plan.mode, train, plan.frozen)
+        record = Record(prepared={} if prepare else None)
+        net = Layers(self.scope, classes, plan.act, plan.convention, plan.mode, train, plan.frozen, record=record)
         result = plan.architecture(net, widen(images), **dict(plan.options))
         for place in plan.frozen:
             require(
@@ -72,6 +82,13 @@ class Network(nn.Module):
                 f"{plan.name} has no {place!r} to freeze. Name a place in its backbone, such as 'stage1'.",
             )
         return result, net.record
+
+
+def gains_from_preparing(model: nn.Module, variables: Mapping[str, Any]) -> bool:
+    """Whether `Network.prepared` saves more than it costs to compile: in float32 on a CPU, with large kernels."""
+    if not isinstance(model, Network) or model.blueprint.mode != FLOAT32 or jax.default_backend() != "cpu":
+        return False
+    return sum(x.size for x in jax.tree.leaves(variables) if x.ndim == 4 and x.shape[:2] != (1, 1)) > PREPARED_VALUES
 
 
 def for_inference(model: nn.Module, variables: Mapping[str, Any]) -> Mapping[str, Any]:

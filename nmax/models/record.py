@@ -3,11 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from jax import Array
+
 type Path = tuple[str, ...]
 """The keys that lead to a module or a variable, below a collection such as `params`."""
 type Kind = Literal["conv", "dense", "norm", "whitening", "tokens", "head"]
 
 BACKBONE, HEAD, NORM, ACT, LAYER_SCALE = "backbone", "head", "norm", "act", "layer_scale"
+PREPARED = "prepared"
+"""The collection of what is worked out once from fixed kernels. It is never trained or stored."""
 
 
 def within(path: Path, *places: str) -> bool:
@@ -42,3 +46,5 @@ class Record:
     activations: list[Path] = field(default_factory=list)
     numbers: dict[Path, int] = field(default_factory=dict)
     """How many layers of each kind have been numbered in each place."""
+    prepared: dict[str, Array | None] | None = None
+    """If it is wanted, each convolution's entry in `PREPARED`."""

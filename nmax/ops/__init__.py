@@ -5,7 +5,7 @@ float32 at least.
 """
 
 from nmax.ops.attention import attention
-from nmax.ops.conv import conv, dense, shuffle
+from nmax.ops.conv import conv, dense, prepare, shuffle
 from nmax.ops.lowering import Mode
 from nmax.ops.norm import layer_norm, moments, scale_and_activate
 from nmax.ops.pool import avg_pool, max_pool
@@ -22,6 +22,7 @@ __all__ = [
     "layer_norm",
     "max_pool",
     "moments",
+    "prepare",
     "scale_and_activate",
     "shuffle",
 ]

@@ -6,20 +6,26 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from nmax.ops import depthwise, patches
+from nmax.ops import depthwise, patches, winograd
 from nmax.ops.lowering import Mode, lower, precision, product
 from nmax.ops.windows import Padding, Window
 
 
 @partial(jax.jit, static_argnames=("stride", "padding", "groups", "mode"))
 def conv(
-    x: Array, kernel: Array, stride: int = 1, padding: Padding = "SAME", groups: int = 1, mode: Mode = Mode()
+    x: Array,
+    kernel: Array,
+    stride: int = 1,
+    padding: Padding = "SAME",
+    groups: int = 1,
+    mode: Mode = Mode(),
+    prepared: Array | None = None,
 ) -> Array:
-    """Convolve `x` with `kernel`, whose shape is (height, width, inputs / groups, outputs)."""
-    window = Window.over(x, (kernel.shape[0], kernel.shape[1]), stride, padding)
-    if mode.lowering != "plain":
-        kernel = kernel[window.rows.live, window.columns.live]
-        window = Window(window.rows.trimmed(), window.columns.trimmed())
+    """Convolve `x` with `kernel`, whose shape is (height, width, inputs / groups, outputs).
+
+    A forward pass may bring what `prepare` gave for the same arguments.
+    """
+    window, kernel = _live(x, kernel, stride, padding, mode)
 
     def stock(x: Array, kernel: Array) -> Array:
         layout = ("NHWC", "HWIO", "NHWC")
@@ -30,8 +36,24 @@ def conv(
     if groups == x.shape[-1] == kernel.shape[-1]:
         cpu, gradients = partial(depthwise.convolve, window), partial(depthwise.gradients, window)
         return lower(mode, stock, cpu, gradients, x, kernel)
-    cpu, gradients = partial(patches.convolve, window, groups), partial(patches.gradients, window, groups)
-    return lower(mode, stock, cpu, gradients, x, kernel)
+    cpu = partial(patches.convolve, window, groups, prepared=prepared)
+    return lower(mode, stock, cpu, partial(patches.gradients, window, groups), x, kernel)
+
+
+@partial(jax.jit, static_argnames=("stride", "padding", "groups", "mode"))
+def prepare(x: Array, kernel: Array, stride: int, padding: Padding, groups: int, mode: Mode) -> Array | None:
+    """The part of a CPU's `conv` that needs only the shape of `x`, if there is one."""
+    window, kernel = _live(x, kernel, stride, padding, mode)
+    tiling = groups == 1 and mode.lowering != "plain" and winograd.tiling(window, mode.operand(x), kernel.shape[3])
+    return winograd.transformed(tiling, kernel) if tiling else None
+
+
+def _live(x: Array, kernel: Array, stride: int, padding: Padding, mode: Mode) -> tuple[Window, Array]:
+    """The window and its kernel, without the taps that only meet padding."""
+    window = Window.over(x, (kernel.shape[0], kernel.shape[1]), stride, padding)
+    if mode.lowering == "plain":
+        return window, kernel
+    return Window(window.rows.trimmed(), window.columns.trimmed()), kernel[window.rows.live, window.columns.live]
 
 
 @partial(jax.jit, static_argnames="mode")

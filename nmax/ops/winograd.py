@@ -91,9 +91,15 @@ def tiling(window: Window, x: Array, outputs: int) -> Tiling | None:
     return min((found for found in costs if costs[found] < direct), key=costs.__getitem__, default=None)
 
 
-def convolve(tiling: Tiling, x: Array, kernel: Array) -> Array:
+def transformed(tiling: Tiling, kernel: Array) -> Array:
+    """The kernel's matrix at each point."""
     rows, columns = tiling.matrices
-    lifted = _applied(np.kron(rows.kernel, columns.kernel), lax.collapse(kernel, 0, 2))
+    return _applied(np.kron(rows.kernel, columns.kernel), lax.collapse(kernel, 0, 2))
+
+
+def convolve(tiling: Tiling, x: Array, kernel: Array, prepared: Array | None = None) -> Array:
+    rows, columns = tiling.matrices
+    lifted = transformed(tiling, kernel) if prepared is None else prepared
 
     def part(x: Array) -> Array:
         y = product(_input_tiles(tiling, x), lifted, (2, 1)).reshape(*tiling.points, len(x), *tiling.counts, -1)

@@ -1,20 +1,26 @@
 import json
 import tracemalloc
+from dataclasses import replace
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import special, stats
 from sklearn import metrics as oracle
 
+from nmax import models, ops
 from nmax.data.feed import Feed
 from nmax.data.images.framing import Framing
 from nmax.data.view import View
 from nmax.evaluation import calibration, metrics, saliency
-from nmax.evaluation.scorer import Scorer, Views
+from nmax.evaluation.scorer import PIXELS_A_BATCH, Scorer, Views
+from nmax.models import network
 from nmax.models.layers import FeatureMap
+from nmax.ops import prepare
 from nmax.system import devices
+from tests.helpers import random_variables
 
 pytestmark = pytest.mark.core
 
@@ -123,3 +129,19 @@ def test_scores_grow_with_the_classes_and_not_with_their_square():
     assert scores["confusion_cells"] == [[i, i // 2, 1] for i in range(classes)]
     assert peak < 2 * classes**2
     assert len(json.dumps(scores)) < 150 * classes
+
+
+def test_kernels_are_prepared_once_and_anew_for_other_weights(monkeypatch):
+    monkeypatch.setattr(network, "PREPARED_VALUES", 0)
+    monkeypatch.setitem(PIXELS_A_BATCH, "cpu", 16 * 32**2)
+    model, stock = (models.create("speednet", 3, width=0.5, lowering=name) for name in ("auto", "plain"))
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 32, 32, 3), np.uint8)
+    ours, feed = Scorer(model, View(Framing(32), 32)), Feed(pixels, devices.mesh())
+    first, inputs = random_variables(model, 32), ours.inputs(pixels)
+    for variables in (first, jax.tree.map(lambda x: -x if x.ndim == 4 else x, first)):
+        found = np.concatenate(list(ours.batches(variables, feed, np.arange(20))))
+        np.testing.assert_allclose(found, jax.jit(stock.apply)(variables, inputs), atol=1e-3)
+
+    monkeypatch.setattr(ops, "prepare", lambda *arguments: jax.tree.map(jnp.zeros_like, prepare(*arguments)))
+    blinded = np.concatenate(list(replace(ours, key="blinded").batches(first, feed, np.arange(20))))
+    assert np.ptp(blinded, axis=0).max() < 1e-5 < np.ptp(found, axis=0).min()
