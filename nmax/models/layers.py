@@ -16,7 +16,7 @@ from nmax.models import initial, modules
 from nmax.models.activation import LearnedNMAF
 from nmax.models.modules import FIRST_LAYER_SCALE, GENTLE_GAIN, Convention, LayerNorm, LayerScale, Norm, Tokens, Weights
 from nmax.models.record import ACT, BACKBONE, HEAD, LAYER_SCALE, NORM, PREPARED, Layer, Path, Record, within
-from nmax.ops.lowering import widen
+from nmax.ops.lowering import FLOAT32, widen
 
 WHITENING: Path = (BACKBONE, "stem", "whitening")
 """The layer, in the networks that have one, whose kernel is set from the data."""
@@ -86,7 +86,7 @@ class Layers:
         first_scale = float(residual is None or not (gentle or bare))
         folds = norm and self.convention.norm != "group" and (bare or not self._counts(path))
         # What does not depend on the map goes into the kernel, unless it is free in the activation's float32 pass.
-        if folds := folds and self.mode != ops.Mode(jnp.dtype(jnp.float32)):
+        if folds := folds and self.mode != FLOAT32:
             _, folded, offset = self._normalised((*path, NORM), None, features, offset, first_scale)
             kernel = kernel * folded[None, None, None]
         x = widen(pool(self._convolved(path, x, kernel, stride, padding, groups)))

@@ -6,7 +6,6 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 from flax import traverse_util
 from jax import Array
 
@@ -15,10 +14,9 @@ from nmax.activations import Activation
 from nmax.models.layers import Layers
 from nmax.models.modules import Convention
 from nmax.models.record import ACT, BACKBONE, PREPARED, Record, within
-from nmax.ops.lowering import widen
+from nmax.ops.lowering import FLOAT32, widen
 from nmax.system.errors import require
 
-FLOAT32 = ops.Mode(jnp.dtype(jnp.float32))
 PREPARED_VALUES = 1 << 21
 
 

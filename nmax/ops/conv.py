@@ -44,7 +44,9 @@ def conv(
 def prepare(x: Array, kernel: Array, stride: int, padding: Padding, groups: int, mode: Mode) -> Array | None:
     """The part of a CPU's `conv` that needs only the shape of `x`, if there is one."""
     window, kernel = _live(x, kernel, stride, padding, mode)
-    tiling = groups == 1 and mode.lowering != "plain" and winograd.tiling(window, mode.operand(x), kernel.shape[3])
+    if groups > 1 or mode.lowering == "plain":
+        return None
+    tiling = winograd.tiling(window, mode.operand(x), kernel.shape[3], prepared=True)
     return winograd.transformed(tiling, kernel) if tiling else None
 
 

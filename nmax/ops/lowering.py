@@ -34,6 +34,10 @@ class Mode:
         return x.astype(jnp.bfloat16) if jnp.dtype(self.dtype) == jnp.bfloat16 else widen(x)
 
 
+FLOAT32 = Mode(jnp.dtype(jnp.float32))
+"""The mode of a network that is created with no options."""
+
+
 def widen(x: Array) -> Array:
     """`x` in float32 at least."""
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))

@@ -26,7 +26,7 @@ def convolve(window: Window, groups: int, x: Array, kernel: Array, prepared: Arr
         each = zip(jnp.split(x, groups, 3), jnp.split(kernel, groups, 3), strict=True)
         return jnp.concatenate([convolve(window, 1, *group) for group in each], 3)
     kernel = _ungroup(kernel, groups)
-    if tiling := winograd.tiling(window, x, kernel.shape[3]):
+    if tiling := winograd.tiling(window, x, kernel.shape[3], prepared is not None):
         return winograd.convolve(tiling, x, kernel, prepared)
     if onednn.enabled.value and _is_large(window, len(x), kernel.shape[3]):
         return onednn.convolve(window, x, kernel)

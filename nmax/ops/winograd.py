@@ -24,6 +24,8 @@ MOST_POINTS = 8
 """Along one axis. Rounding errors grow with their number, and reach about 1e-5 of the largest value at this one."""
 TILE_COST, KERNEL_COST = 45, 120
 """Transforming one value of a tile, or of the kernel, takes as long as this many multiply-adds in a product."""
+PREPARED_COST = 40
+"""A value of a kernel that was transformed beforehand need only be read."""
 PART_BYTES, PART_TILES = 3 << 20, 128
 """A part of the batch stays in the cache, unless that would leave its products fewer rows than this."""
 
@@ -69,10 +71,11 @@ class Tiling:
     def matrices(self) -> list[Matrices]:
         return list(map(matrices, self.tile, self.window.size))
 
-    def cost(self, images: int, inputs: int, outputs: int) -> int:
+    def cost(self, images: int, inputs: int, outputs: int, prepared: bool) -> int:
         """In multiply-adds."""
         each_tile = inputs * outputs + TILE_COST * (inputs + outputs)
-        return math.prod(self.points) * (images * math.prod(self.counts) * each_tile + KERNEL_COST * inputs * outputs)
+        kernel = (PREPARED_COST if prepared else KERNEL_COST) * inputs * outputs
+        return math.prod(self.points) * (images * math.prod(self.counts) * each_tile + kernel)
 
     def part(self, x: Array, channels: int) -> int:
         """The most images to take at a time."""
@@ -80,13 +83,14 @@ class Tiling:
         return max(PART_BYTES // (math.prod(self.points) * channels * x.dtype.itemsize), PART_TILES) // tiles
 
 
-def tiling(window: Window, x: Array, outputs: int) -> Tiling | None:
+def tiling(window: Window, x: Array, outputs: int, prepared: bool = False) -> Tiling | None:
     """The cheapest tiling, if it is cheaper than the direct convolution."""
     images, inputs = x.shape[0], x.shape[3]
     if window.strides != (1, 1) or x.dtype == jnp.bfloat16 or not isinstance(images, int):
         return None
     tiles = [range(2, MOST_POINTS + 2 - taps) if taps > 1 else [1] for taps in window.size]
-    costs = {(found := Tiling(window, tile)): found.cost(images, inputs, outputs) for tile in itertools.product(*tiles)}
+    tilings = (Tiling(window, tile) for tile in itertools.product(*tiles))
+    costs = {found: found.cost(images, inputs, outputs, prepared) for found in tilings}
     direct = images * math.prod(window.outputs) * window.area * inputs * outputs
     return min((found for found in costs if costs[found] < direct), key=costs.__getitem__, default=None)
 

@@ -17,7 +17,7 @@ SETTINGS = {"model": "speednet", "width": 0.25, "recipe": "fast", "epochs": 2, "
 
 if __name__ == "__main__":
     accuracies = {}
-    for name, tiling in (("direct", lambda *_: None), ("winograd", winograd.tiling)):
+    for name, tiling in (("direct", lambda *_, **__: None), ("winograd", winograd.tiling)):
         jax.clear_caches()
         with mock.patch.object(winograd, "tiling", tiling):
             out = Path(sys.argv[2], name)
