@@ -9,18 +9,20 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.sharding import Mesh
 
 from nmax.data.feed import Feed
 from nmax.data.view import View, add_fixed_noise, unit_range
-from nmax.models.network import gains_from_preparing
+from nmax.models.network import Network, gains_from_preparing
 from nmax.ops.compile import jit
 from nmax.system import devices
 
 Variables = Mapping[str, Any]
 PIXELS_A_BATCH = {"cpu": 1 << 17}
 """Input pixels for each device. On a CPU, small batches stay in the cache."""
+CPU_STACK = 8
+"""Batches in one call, since XLA maps its scratch memory anew on each. Stock convolutions would crawl in that loop."""
 
 
 class Views(NamedTuple):
@@ -69,17 +71,22 @@ class Scorer:
         views: Views = Views(),
         batch_size: int | None = None,
     ) -> Iterator[np.ndarray]:
-        """The logits of `rows`, a batch at a time. `ids` key the noise. The last batch's padding is dropped."""
+        """The logits of `rows`, some at a time. `ids` key the noise. The last batch's padding is dropped."""
         size, score, ahead = batch_size or self.batch_size(feed.mesh), _compiled(self, feed.mesh, views), []
         if not batch_size and gains_from_preparing(self.model, variables):
             variables = {**variables, **_preparing(self, feed.mesh)(variables)}
-        for batch in np.resize(rows, (-(-len(rows) // size), size)):
+        stack = (
+            CPU_STACK if not batch_size and jax.default_backend() == "cpu" and isinstance(self.model, Network) else 1
+        )
+        for start in range(0, len(rows), stack * size):
+            wanted = rows[start : start + stack * size]
+            batches, count = np.resize(wanted, (stack, size)), -(-len(wanted) // size)
             noisy = ids is not None and noise
-            keys = (devices.place(ids[batch], devices.split(feed.mesh)), np.float32(noise)) if noisy else ()  # type: ignore[index]
-            ahead.append(score(variables, feed.take(batch), *keys))
-            if len(ahead) > 1:  # Reads one batch ahead, and no further.
+            keys = (devices.place(ids[batches], devices.split(feed.mesh, 1)), np.float32(noise)) if noisy else ()  # type: ignore[index]
+            ahead.append(score(variables, np.int32(count), feed.take(batches, count), *keys))
+            if len(ahead) > 1:  # Reads one call ahead, and no further.
                 yield np.asarray(ahead.pop(0))
-        yield np.asarray(ahead[0])[: (len(rows) - 1) % size + 1]
+        yield np.asarray(ahead[0])[: len(wanted)]
 
 
 @functools.lru_cache(maxsize=16)
@@ -94,8 +101,8 @@ def _preparing(scorer: Scorer, mesh: Mesh) -> Any:
 
 @functools.lru_cache(maxsize=16)
 def _compiled(scorer: Scorer, mesh: Mesh, views: Views) -> Any:
-    def score(variables: Variables, pixels: Array, *noise: Array) -> Array:
-        inputs = scorer.inputs(pixels, *noise)
+    @jax.jit  # So that it is traced once.
+    def score(variables: Variables, inputs: Array) -> Array:
         if not any(views):
             return scorer.forward(variables, inputs)
         padded, size = jnp.pad(inputs, ((0, 0), (1, 1), (1, 1), (0, 0)), "edge"), scorer.view.size
@@ -103,6 +110,17 @@ def _compiled(scorer: Scorer, mesh: Mesh, views: Views) -> Any:
         sides = (1, -1) if views.mirrored else (1,)
         seen = jnp.stack([padded[:, at : at + size, at : at + size][:, :, ::side] for at in shifts for side in sides])
         weights = np.repeat(np.float32(list(shifts.values())) / len(sides), len(sides))[:, None, None]
-        return (weights * jax.lax.map(functools.partial(scorer.forward, variables), seen)).sum(0)
+        return (weights * lax.map(functools.partial(scorer.forward, variables), seen)).sum(0)
 
-    return jit(score, mesh)
+    def scores(variables: Variables, count: Array, pixels: Array, ids: Any = None, noise: Any = None) -> Array:
+        """For the first `count` of a stack of batches."""
+
+        def batch(i: Any) -> Array:
+            return score(variables, scorer.inputs(pixels[i], None if ids is None else ids[i], noise))
+
+        if len(pixels) == 1:
+            return batch(0)
+        blank = jnp.zeros((len(pixels), *jax.eval_shape(batch, 0).shape), jnp.float32)
+        return lax.collapse(lax.fori_loop(0, count, lambda i, found: found.at[i].set(batch(i)), blank), 0, 2)
+
+    return jit(scores, mesh)
