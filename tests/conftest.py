@@ -3,8 +3,10 @@ import os
 os.environ.update(JAX_PLATFORMS="cpu", HF_HUB_OFFLINE="1", NO_GCE_CHECK="true", NO_PROXY="127.0.0.1", COLUMNS="200")
 # The tests compile far more than they compute.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+os.environ["XLA_FLAGS"] += " --xla_cpu_parallel_codegen_split_count=1"
 
 import functools
+import gc
 import http.server
 import signal
 import threading
@@ -14,10 +16,13 @@ import pytest
 from hypothesis import settings
 
 import nmax
+from nmax.models import cost
+from nmax.models.zoo import convnext, densenet, shufflenet
 from tests.helpers import QUICK, make_photos
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has its background jobs ignore it.
 jax.config.update("jax_numpy_rank_promotion", "raise")
+gc.set_threshold(100_000)  # JAX keeps millions of objects, which each full collection visits.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
@@ -31,6 +36,17 @@ def _cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def shallow(monkeypatch):
+    """The deepest networks with two blocks to a stage, which has every kind of layer that they have."""
+    monkeypatch.setattr(densenet, "DEPTHS", (2, 2, 2, 2))
+    monkeypatch.setattr(shufflenet, "DEPTHS", (2, 2, 2))
+    monkeypatch.setattr(convnext, "STAGES", tuple((width, 2) for width, _ in convnext.STAGES))
+    cost._network_shapes.cache_clear()
+    yield
+    cost._network_shapes.cache_clear()
 
 
 @pytest.fixture

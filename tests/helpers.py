@@ -16,8 +16,10 @@ from nmax.models import MODELS, cost
 from nmax.runs import plan
 
 ROOT = Path(__file__).parents[1]
-ARCHITECTURES = sorted(MODELS.keys() - {"resnet34", "resnet101", "resnet152", "densenet201-yahya", "dinov2-b"})
-"""The others only repeat these models' layers, which the slowest tests need not do."""
+REPEATS = {"resnet34", "resnet101", "resnet152", "densenet201-yahya", "dinov2-b", "nmafnet-17m", "inception-v3-yahya"}
+REPEATS |= {"shufflenet-g2", "shufflenet-g4"}
+"""These are other models' code at another depth or width, which the slowest tests need not run again."""
+ARCHITECTURES = sorted(MODELS.keys() - REPEATS)
 CLASSES = ("blue", "green", "red")
 QUICK = {"model": "icnn", "size": 8, "recipe": "paper", "epochs": 2, "batch_size": 8, "precision": "float32"}
 QUICK["report"] = False

@@ -21,6 +21,8 @@ from nmax.system import devices
 Variables = Mapping[str, Any]
 PIXELS_A_BATCH = {"cpu": 1 << 17}
 """Input pixels for each device. On a CPU, small batches stay in the cache."""
+LEAST_AREA = 32 * 32
+"""Smaller images count as this size, or a small split would be mostly padding."""
 CPU_STACK = 8
 """Batches in one call, since XLA maps its scratch memory anew on each. Stock convolutions would crawl in that loop."""
 
@@ -59,7 +61,9 @@ class Scorer:
 
     def batch_size(self, mesh: Mesh) -> int:
         pixels = PIXELS_A_BATCH.get(jax.default_backend(), 1 << 21)
-        return int(mesh.size * np.clip(pixels // self.view.size**2, 1 + 3 * (self.view.size <= 512), 512))
+        return int(
+            mesh.size * np.clip(pixels // max(self.view.size**2, LEAST_AREA), 1 + 3 * (self.view.size <= 512), 512)
+        )
 
     def batches(
         self,

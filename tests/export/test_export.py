@@ -38,7 +38,7 @@ def check(model, view):
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
-def test_every_model_exports(name):
+def test_every_model_exports(name, shallow):
     size = max(models.MODELS[name].min_size, 20)
     check(models.create(name, 3, lowering="plain"), View(Framing(size), size))
 

@@ -131,7 +131,7 @@ def test_speednets_size():
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
-def test_every_model(name):
+def test_every_model(name, shallow):
     size, short = models.MODELS[name].min_size, {"depth": 2} if name.startswith("dinov2") else {}
     model = models.create(name, 7, jnp.arctan, **short)
     images, variables = np.random.default_rng(0).random((8, size, size, 3), np.float32), random_variables(model, size)
@@ -161,7 +161,7 @@ def test_every_model(name):
 
 @pytest.mark.core
 @pytest.mark.parametrize(("name", "size"), [("huang", 16), ("shufflenet-g3", 48)])
-def test_the_lowerings_agree_through_a_whole_model(name, size):
+def test_the_lowerings_agree_through_a_whole_model(name, size, shallow):
     images = np.random.default_rng(0).random((6, size, size, 3), np.float32)
 
     def results(lowering):

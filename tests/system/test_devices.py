@@ -114,7 +114,7 @@ def test_an_accelerator_that_jax_does_not_use_is_pointed_out(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
-def test_every_models_step_lowers_for_accelerators(name):
+def test_every_models_step_lowers_for_accelerators(name, shallow):
     size = models.MODELS[name].min_size
     made = plan.for_run(tinted(), {"model": name, "size": size, "recipe": "paper", "precision": "float32"})
     trainer = made.trainer()

@@ -6,7 +6,7 @@ from nmax.models.layers import Layers
 
 FIRST_WIDTHS = {1: 144, 2: 200, 3: 240, 4: 272, 8: 384}
 """The first stage's width for each number of groups. Each later stage doubles it."""
-STEM = 24
+STEM, DEPTHS = 24, (4, 8, 4)
 
 
 def unit(net: Layers, x: Array, features: int, stride: int, groups: int, channel_shuffle: bool) -> Array:
@@ -22,7 +22,7 @@ def shufflenet(net: Layers, x: Array, groups: int, width: float = 1.0, channel_s
     step = 4 * groups  # Every bottleneck must divide into the groups.
     first = max(round(FIRST_WIDTHS[groups] * width / step), STEM // step + 1) * step
     x = net.max_pool(net.at("stem").conv(x, STEM, 3, 2, 1), 3, 2, 1)
-    for stage, depth in enumerate((4, 8, 4), 1):
+    for stage, depth in enumerate(DEPTHS, 1):
         for block in range(1, depth + 1):
             x = unit(
                 net.block(stage, block), x, first * 2 ** (stage - 1), 2 if block == 1 else 1, groups, channel_shuffle
