@@ -17,7 +17,7 @@ from hypothesis import settings
 
 import nmax
 from nmax.models import cost
-from nmax.models.zoo import convnext, densenet, shufflenet
+from nmax.models.zoo import convnext, densenet, mobile, shufflenet, xception
 from tests.helpers import QUICK, make_photos
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has its background jobs ignore it.
@@ -40,9 +40,12 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def shallow(monkeypatch):
-    """The deepest networks with two blocks to a stage, which has every kind of layer that they have."""
+    """The deepest networks cut short, with every kind of layer that they have."""
     monkeypatch.setattr(densenet, "DEPTHS", (2, 2, 2, 2))
     monkeypatch.setattr(shufflenet, "DEPTHS", (2, 2, 2))
+    monkeypatch.setattr(xception, "MIDDLE_BLOCKS", 2)
+    monkeypatch.setattr(mobile, "EFFICIENTNET", tuple((*stage[:4], 2) for stage in mobile.EFFICIENTNET[:3]))
+    monkeypatch.setattr(mobile, "MOBILENET", tuple((*stage[:3], stage[3][:2]) for stage in mobile.MOBILENET[:4]))
     monkeypatch.setattr(convnext, "STAGES", tuple((width, 2) for width, _ in convnext.STAGES))
     cost._network_shapes.cache_clear()
     yield

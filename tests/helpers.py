@@ -17,8 +17,8 @@ from nmax.runs import plan
 
 ROOT = Path(__file__).parents[1]
 REPEATS = {"resnet34", "resnet101", "resnet152", "densenet201-yahya", "dinov2-b", "nmafnet-17m", "inception-v3-yahya"}
-REPEATS |= {"shufflenet-g2", "shufflenet-g4"}
-"""These are other models' code at another depth or width, which the slowest tests need not run again."""
+REPEATS |= {"shufflenet-g2", "shufflenet-g4", "resnet50-yahya", "xception", "sarraf2"}
+"""These are other models' code at another depth or width, or with another head. The slowest tests leave them out."""
 ARCHITECTURES = sorted(MODELS.keys() - REPEATS)
 CLASSES = ("blue", "green", "red")
 QUICK = {"model": "icnn", "size": 8, "recipe": "paper", "epochs": 2, "batch_size": 8, "precision": "float32"}

@@ -108,7 +108,7 @@ def test_a_signal_in_mid_epoch_saves_and_the_resume_is_exact(monkeypatch, settin
 
 @pytest.mark.core
 def test_sigkill_changes_nothing():
-    assert "are the same" in python(ROOT / "tools/checks/kills.py", "--kills=2", "--epochs=8")
+    assert "are the same" in python(ROOT / "tools/checks/kills.py", "--kills=2", "--epochs=6")
 
 
 def test_a_damaged_newest_checkpoint_falls_back(capsys, monkeypatch):

@@ -4,6 +4,8 @@ from jax import Array
 
 from nmax.models.layers import Layers
 
+MIDDLE_BLOCKS = 8
+
 
 def separable(net: Layers, x: Array, features: int, act: bool = True, residual: Array | None = None) -> Array:
     x = net.conv(x, x.shape[-1], 3, groups=x.shape[-1], norm=False, act=False)
@@ -26,7 +28,7 @@ def xception(net: Layers, x: Array, wide_head: bool = False) -> Array:
     x = stem.conv(stem.conv(x, 32, 3, 2, "VALID"), 64, 3, 1, "VALID")
     for block, width in enumerate((128, 256, 728), 1):
         x = down(net.block(1, block), x, width, width, first=block == 1)
-    for block in range(1, 9):
+    for block in range(1, MIDDLE_BLOCKS + 1):
         x = middle(net.block(2, block), x)
     x = down(net.block(3, 1), x, 728, 1024)
     x = separable(last, separable(last, x, 1536), 2048)
