@@ -63,7 +63,10 @@ QUIET = {"precision": "float32", "report": False}
 @pytest.mark.core
 def test_an_easy_task_ends_at_the_probe_as_an_ordinary_run_with_its_wrong_labels_found(tmp_path, passes, capsys):
     root = make_photos(tmp_path / "d", count=70)
-    wrong = {str((root / "red" / f"2-{i:02d}.png").rename(root / "blue" / f"{i}.png")) for i in range(4)}
+    for i in range(4):  # A file's bytes decide its split, and a PNG's vary with the version of Pillow.
+        (root / "red" / f"2-{i:02d}.png").unlink()
+        picture(f"red/2-{i:02d}.png", channel=0).save(root / "blue" / f"{i}.bmp")
+    wrong = set(map(str, root.glob("blue/*.bmp")))
     run = nmax.train(root, precision="float32", test_fraction=0.5)
     assert "Stage 1, probe at 16 px: validation accuracy" in capsys.readouterr().out
     assert ([stage["kept"] for stage in run.summary["stages"]], sum(passes)) == ([True], 210)
