@@ -67,11 +67,12 @@ def lower(
     """Apply `stock` to `inputs`, or on a CPU the same operation as `cpu` and `cpu_gradients(gradient, *inputs)`.
 
     The platform is read when the program is lowered, so a program exported for another device gets that device's form.
+    A CPU's form is cut to the batch, so a symbolic batch gets the stock one.
     Only the operands are kept for the backward pass, and the result has their type.
     """
     dtype, types = mode.operand(jnp.zeros((), jnp.result_type(*inputs))).dtype, tuple(x.dtype for x in inputs)
     stock = _giving(dtype, stock)
-    if mode.lowering == "plain":
+    if mode.lowering == "plain" or any(jax.export.is_symbolic_dim(side) for x in inputs for side in x.shape):
         return stock(*(x.astype(dtype) for x in inputs))
 
     def stock_gradients(gradient: Array, *operands: Array) -> tuple[Array, ...]:

@@ -179,6 +179,18 @@ def test_the_lowerings_agree_through_a_whole_model(name, size, shallow):
 
 
 @pytest.mark.core
+@pytest.mark.parametrize(("name", "size"), [("huang", 16), ("shufflenet-g3", 48)])
+def test_a_model_with_no_options_exports_for_any_batch(name, size, shallow):
+    model = models.create(name, 4)
+    variables, images = random_variables(model, size), np.random.default_rng(0).random((3, size, size, 3), np.float32)
+    forward = jax.jit(lambda images: model.apply(variables, images))
+    batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"batch, {size}, {size}, 3"), jnp.float32)
+    expected = forward(images)
+    found = jax.export.export(forward)(batch).call(images)
+    np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
+
+
+@pytest.mark.core
 def test_a_unit_matches_flax_in_training_and_with_folded_statistics():
     class Stock(nn.Module):
         @nn.compact
