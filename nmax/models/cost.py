@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import flax.linen as nn
@@ -10,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
+from nmax import ops
 from nmax.models.network import Blueprint, Network
 
 
@@ -22,7 +24,8 @@ def shapes(model: nn.Module, size: int, channels: int = 3) -> Mapping[str, Any]:
     """The shapes of the variables of `model` for images of this size."""
     # Only a blueprint says all about its network. A user's modules may compare equal and still differ.
     if type(model) is Network and _is_hashable(model.blueprint):
-        return jax.tree.map(lambda leaf: leaf, _network_shapes(model.blueprint, size, channels))  # The caller's copy.
+        plain = replace(model.blueprint, mode=ops.Mode(lowering="plain"))  # The same variables, and less to trace.
+        return jax.tree.map(lambda leaf: leaf, _network_shapes(plain, size, channels))  # The caller's copy.
     return _traced_shapes(model, size, channels)
 
 
