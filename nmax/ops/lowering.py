@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, export, lax
 from jax.typing import DTypeLike
 
 from nmax.ops import onednn
@@ -72,7 +72,7 @@ def lower(
     """
     dtype, types = mode.operand(jnp.zeros((), jnp.result_type(*inputs))).dtype, tuple(x.dtype for x in inputs)
     stock = _giving(dtype, stock)
-    if mode.lowering == "plain" or any(jax.export.is_symbolic_dim(side) for x in inputs for side in x.shape):
+    if mode.lowering == "plain" or any(export.is_symbolic_dim(side) for x in inputs for side in x.shape):
         return stock(*(x.astype(dtype) for x in inputs))
 
     def stock_gradients(gradient: Array, *operands: Array) -> tuple[Array, ...]:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import traverse_util
+from jax import export
 
 from nmax import UserError, models, ops
 from nmax.models import cost, initial, places
@@ -184,9 +185,9 @@ def test_a_model_with_no_options_exports_for_any_batch(name, size, shallow):
     model = models.create(name, 4)
     variables, images = random_variables(model, size), np.random.default_rng(0).random((3, size, size, 3), np.float32)
     forward = jax.jit(lambda images: model.apply(variables, images))
-    batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"batch, {size}, {size}, 3"), jnp.float32)
+    batch = jax.ShapeDtypeStruct(export.symbolic_shape(f"batch, {size}, {size}, 3"), jnp.float32)
     expected = forward(images)
-    found = jax.export.export(forward)(batch).call(images)
+    found = export.export(forward)(batch).call(images)
     np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
 
 
