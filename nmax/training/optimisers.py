@@ -45,16 +45,24 @@ def adam(b1: float = 0.9, b2: float = 0.999, epsilon: float = 1e-7) -> optax.Gra
 
 def orthogonalise(kernel: Array, mode: ops.Mode, steps: int = 3) -> Array:
     """Push the singular values of a kernel, flattened to inputs by outputs, towards 1."""
-    a, b, c = NEWTON_SCHULZ
     x = kernel.reshape(-1, kernel.shape[-1])
     wide = x.shape[0] < x.shape[1]
     x = (x.T if wide else x) / (jnp.linalg.norm(x) + 1e-7)
-    for _ in range(steps):
+    # A tall matrix is read once for all the steps. In bfloat16, each step would magnify its Gram matrix's rounding.
+    together = steps if 2 * x.shape[0] > 3 * x.shape[1] and mode.operand(x).dtype != jnp.bfloat16 else 1
+    for _ in range(steps // together):
         x = mode.operand(x)
-        gram = product(x, x, (0, 0))
-        square = product(mode.operand(gram), mode.operand(gram))
-        x = product(x, mode.operand(a * jnp.eye(len(gram)) + b * gram + c * square))
+        x = product(x, mode.operand(_newton_schulz(product(x, x, (0, 0)), together, mode)))
     return (x.T if wide else x).reshape(kernel.shape)
+
+
+def _newton_schulz(gram: Array, steps: int, mode: ops.Mode) -> Array:
+    """The matrix by which these steps multiply `x`, from `gram = x.T @ x` alone."""
+    a, b, c = NEWTON_SCHULZ
+    first = a * jnp.eye(len(gram)) + b * gram + c * product(mode.operand(gram), mode.operand(gram))
+    return (
+        first if steps == 1 else product(first, _newton_schulz(product(product(gram, first), first), steps - 1, mode))
+    )
 
 
 def muon(mode: ops.Mode, momentum: float = 0.8) -> optax.GradientTransformation:

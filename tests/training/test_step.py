@@ -92,9 +92,10 @@ def test_adam_as_keras_computes_it():
         assert t > 1 or direction[0] == pytest.approx(0.24, abs=0.005)
 
 
-@pytest.mark.parametrize("shape", [(3, 3, 4, 8), (1, 1, 6, 20)])
-def test_muon_moves_only_the_singular_values(shape):
-    kernel = np.random.default_rng(0).standard_normal(shape, np.float32)
+@pytest.mark.parametrize("shape", [(3, 3, 4, 8), (1, 1, 6, 20), (1, 1, 9, 8), (3, 3, 64, 64)])
+@pytest.mark.parametrize("shared", [0, 100], ids=["even", "nearly of rank one"])
+def test_muon_moves_only_the_singular_values(shape, shared):
+    kernel = np.random.default_rng(0).standard_normal(shape, np.float32) + shared
     u, s, vt = np.linalg.svd(kernel.reshape(-1, shape[-1]) / np.linalg.norm(kernel), full_matrices=False)
     for _ in range(3):
         s = 3.4445 * s - 4.7750 * s**3 + 2.0315 * s**5
