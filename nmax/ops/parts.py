@@ -1,6 +1,7 @@
 """Takes a batch a few images at a time, so that scratch memory is small and stays in the cache."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,16 +14,25 @@ LEAST_ROWS = 512
 
 def joined(function: Callable[[Array], Array], most: int | None, x: Array) -> Array:
     """`function(x)`, from parts of at most this many images."""
-    parts = _split(most, x)
-    return lax.collapse(lax.map(function, parts[0]), 0, 2) if parts else function(x)
+    if not (parts := _split(most, x)):
+        return function(x)
+    function, (stack,) = jax.jit(function), parts
+    one = _result(function, parts)
+
+    def add(i: Array, whole: Array) -> Array:
+        return lax.dynamic_update_index_in_dim(whole, function(lax.dynamic_index_in_dim(stack, i, 0, False)), i, 0)
+
+    # `lax.map` would start from zeros, which XLA shares between layers: it holds them all step, and copies them for each.
+    start = jnp.full((len(stack), *one.shape), x[(0,) * x.ndim], one.dtype)
+    return lax.collapse(lax.fori_loop(0, len(stack), add, start), 0, 2)
 
 
 def summed(function: Callable[..., Array], most: int | None, *maps: Array) -> Array:
     """`function(*maps)`, which is a sum over the images."""
     if not (parts := _split(most, *maps)):
         return function(*maps)
-    function = jax.jit(function)  # So that it is traced once.
-    zero = jnp.zeros_like(jax.eval_shape(function, *(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in parts)))
+    function = jax.jit(function)
+    zero = jnp.zeros_like(_result(function, parts))
     return lax.scan(lambda total, part: (total + function(*part), None), zero, parts)[0]
 
 
@@ -33,6 +43,11 @@ def over_rows(a: Array, b: Array) -> Array:
     if a.dtype == jnp.bfloat16 or not (parts := _split(most, a, b)) or parts[0].shape[1] < most // 4:
         return widen(product(a, b, (0, 0)))
     return lax.optimization_barrier(product(parts[0], parts[1], (1, 1))).sum(0)
+
+
+def _result(function: Callable[..., Array], parts: list[Array]) -> Any:
+    """The shape and type of its result for one part. If `function` is jitted, the loop reuses this trace."""
+    return jax.eval_shape(function, *(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in parts))
 
 
 def _split(most: int | None, *maps: Array) -> list[Array] | None:

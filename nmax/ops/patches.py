@@ -19,6 +19,8 @@ WHOLE_BYTES = 24 << 20
 CHUNK_BYTES = 6 << 20
 """The size of such a part: small enough to be in the cache still when the product reads it."""
 NARROWEST_GROUP = 8
+MOST_WIDENING = 4
+"""With more outputs than this for each input, patches of the input cost less than shifts of the output's gradient."""
 
 
 def convolve(window: Window, groups: int, x: Array, kernel: Array, prepared: Array | None = None) -> Array:
@@ -78,7 +80,8 @@ def _kernel_gradient(window: Window, gradient: Array, x: Array) -> Array:
         return winograd.kernel_gradient(tiling, gradient, x)
     rows, columns = map(Axis.still, window.outputs)
     across, down = window, Window(rows, columns)
-    if window.strides == (1, 1) and _is_large(window, len(gradient), gradient.shape[3]):
+    few_inputs = x.shape[3] * MOST_WIDENING < gradient.shape[3]
+    if window.strides == (1, 1) and _is_large(window, len(gradient), gradient.shape[3]) and not few_inputs:
         across, down = Window(Axis.still(x.shape[1]), window.columns), Window(window.rows.reversed(), columns)
 
     def part(x: Array, gradient: Array) -> Array:

@@ -60,6 +60,7 @@ CONVOLUTIONS = [
     ((2, 8, 8, 8), (3, 3), 4, 2, "VALID"),
     ((2, 7, 8, 8), (1, 1), 4, 2, "SAME"),
     ((2, 9, 10, 3), (7, 7), 16, 2, 3),
+    ((2, 9, 8, 3), (3, 3), 16, 1, "SAME"),
     ((2, 2, 2, 8), (1, 7), 8, 1, "SAME"),
     ((2, 1, 1, 8), (3, 3), 8, 2, 1),
     ((2, 5, 5, 12), (1, 1), 6, 1, "SAME", 3),
@@ -111,6 +112,20 @@ def test_a_large_batch_is_taken_in_parts(monkeypatch, stride, batch):
     x, kernel = normal(batch, 7, 7, 9), normal(3, 3, 9, 5)
     assert "scan" in str(jax.make_jaxpr(functools.partial(ops.conv, stride=stride, padding="SAME"))(x, kernel))
     check_conv(x.shape, (3, 3), 5, stride, "SAME")
+
+
+def test_loops_over_parts_share_no_map():
+    """A chain of them needs scratch memory for two maps, however long it is."""
+
+    def chain(x):
+        for _ in range(6):
+            x = parts.joined(jnp.sin, 1, x)
+        return x
+
+    x = normal(64, 8, 8, 16)
+    program = jax.jit(chain).lower(x).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 2.5 * x.nbytes
+    np.testing.assert_allclose(program(x), functools.reduce(lambda x, _: np.sin(x), range(6), x), atol=1e-6)
 
 
 @pytest.mark.parametrize(("size", "stride"), [((1, 1), 1), ((3, 3), 2)])
