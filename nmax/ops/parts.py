@@ -22,7 +22,7 @@ def joined(function: Callable[[Array], Array], most: int | None, x: Array) -> Ar
     def add(i: Array, whole: Array) -> Array:
         return lax.dynamic_update_index_in_dim(whole, function(lax.dynamic_index_in_dim(stack, i, 0, False)), i, 0)
 
-    # `lax.map` would start from zeros, which XLA shares between layers: it holds them all step, and copies them for each.
+    # `lax.map` starts from zeros, which XLA would share between layers, hold all step, and copy for each.
     start = jnp.full((len(stack), *one.shape), x[(0,) * x.ndim], one.dtype)
     return lax.collapse(lax.fori_loop(0, len(stack), add, start), 0, 2)
 
