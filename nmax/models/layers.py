@@ -17,6 +17,7 @@ from nmax.models.activation import LearnedNMAF
 from nmax.models.modules import FIRST_LAYER_SCALE, GENTLE_GAIN, Convention, LayerNorm, LayerScale, Norm, Tokens, Weights
 from nmax.models.record import ACT, BACKBONE, HEAD, LAYER_SCALE, NORM, PREPARED, Layer, Path, Record, within
 from nmax.ops.lowering import FLOAT32, widen
+from nmax.system.errors import require
 
 WHITENING: Path = (BACKBONE, "stem", "whitening")
 """The layer, in the networks that have one, whose kernel is set from the data."""
@@ -157,7 +158,8 @@ class Layers:
         return ops.avg_pool(x, size, stride, padding, self.mode)
 
     def dropout(self, x: Array, rate: float) -> Array:
-        return nn.Dropout(rate, deterministic=not self.train)(x)
+        require(0 <= rate < 1, f"A dropout rate is at least 0 and below 1, not {rate}.")
+        return modules.Dropout(rate)(x) if self.train and rate else x
 
     def concat(self, *branches: Array) -> Array:
         return jnp.concatenate(branches, axis=-1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, lax, random
 from jax.nn.initializers import Initializer
 
 from nmax import ops
@@ -82,6 +82,19 @@ class LayerNorm(nn.Module):
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:], jnp.float32)
         return ops.layer_norm(x, scale, bias, self.epsilon, self.mode)
+
+
+class Dropout(nn.Module):
+    """Each value takes 16 random bits. Flax's takes 32, and drawing them is a tenth of a small network's step."""
+
+    rate: float
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        size = math.prod(x.shape[1:])
+        pairs = random.bits(self.make_rng("dropout"), (x.shape[0], -(-size // 2)), jnp.uint32)
+        draws = pairs.view(jnp.uint16)[:, :size].reshape(x.shape)
+        return jnp.where(draws >= int(self.rate * 2**16), x / (1 - self.rate), 0)
 
 
 class Affine(nn.Module):

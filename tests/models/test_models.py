@@ -11,7 +11,7 @@ from jax import export
 
 from nmax import UserError, models, ops
 from nmax.models import cost, initial, places
-from nmax.models.modules import KERAS
+from nmax.models.modules import KERAS, Dropout
 from nmax.models.network import Network
 from tests.helpers import ARCHITECTURES, random_variables
 
@@ -247,3 +247,19 @@ def test_initial_weights_are_flaxs(shape):
     }
     for ours, theirs in pairs.items():
         np.testing.assert_allclose(ours(jax.random.key(3), shape), theirs(jax.random.key(3), shape), rtol=1e-6)
+
+
+@pytest.mark.core
+@pytest.mark.parametrize(("rate", "dtype"), [(0.2, jnp.float32), (0.5, jnp.bfloat16), (0.9, jnp.float32)])
+def test_dropout_drops_each_value_by_itself_and_keeps_the_mean(rate, dtype):
+    y = Dropout(rate).apply({}, jnp.ones((20_000, 3, 3), dtype), rngs={"dropout": jax.random.key(0)})
+    assert y.dtype == dtype
+    np.testing.assert_allclose(np.unique(np.float32(y)), [0, 1 / (1 - rate)], rtol=1e-6)
+    dropped = np.asarray(y == 0).reshape(-1, 9)
+    np.testing.assert_allclose(dropped.mean(0), rate, atol=0.015)
+    np.testing.assert_allclose(np.corrcoef(dropped.T), np.eye(9), atol=0.03)
+
+
+def test_a_dropout_rate_of_one_is_refused():
+    with pytest.raises(UserError, match="below 1"):
+        measured("sarraf2", 2, 32, dropout=1.0)
