@@ -38,6 +38,11 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _thawed():
+    gc.unfreeze()  # The command line freezes what it finds, and Hypothesis then misses its own objects.
+
+
 @pytest.fixture
 def shallow(monkeypatch):
     """The deepest networks cut short, with every kind of layer that they have."""

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import gc
 import importlib
 import io
@@ -9,6 +10,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
+from types import ModuleType
 from typing import NoReturn
 
 from nmax.cli.parser import parser
@@ -29,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         options = vars(parser().parse_args(arguments))
         command = options.pop("command")
         module = next((name for name, commands in MODULES.items() if command in commands), "listings")
-        getattr(importlib.import_module(f"nmax.cli.{module}"), command)(**options)
+        getattr(_imported(f"nmax.cli.{module}"), command)(**options)
 
 
 def experiment(data: str) -> None:
@@ -53,6 +55,17 @@ def clear_errors() -> Iterator[None]:
         _fail("error: Out of memory. Lower --size, or use --limit.", 2)
     except signals.Interrupted as stop:
         _fail(str(stop), 128 + stop.number)
+
+
+@functools.cache
+def _imported(name: str) -> ModuleType:
+    """What imports make lives to the end, so the garbage collector need never visit it."""
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _stop(number: int, _: object) -> NoReturn:

@@ -4,6 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import nmax
+import nmax.runs.trained
+from nmax.data import sorting, unlabelled
+from nmax.runs.folder import RunFolder
 from nmax.system import console, outputs, storage
 
 PREDICTION_COLUMNS = ["path", "prediction", "confidence"]
@@ -74,8 +77,6 @@ def predict(
     else:
         console.table(header, (cells(result, "(declined)", 4) for result in results))
     if sort_into:
-        from nmax.data import sorting, unlabelled
-
         files = dict(unlabelled.named(paths, flags.get("encoding")))
         count = sorting.copy_into(sort_into, [(files[result.path], result.prediction) for result in results])
         console.say(f"Copied {count:,} images into {sort_into}.")
@@ -104,7 +105,6 @@ def export(run: str, act: str | None = None, model: str | None = None, **flags: 
 
 def finish(run: str, drop_state: bool = False, **flags: Any) -> None:
     from nmax.runs import stopped
-    from nmax.runs.folder import RunFolder
 
     folder = RunFolder(Path(run).expanduser())
     where: dict[str, Any] = {name: flags.pop(name) for name in ("data", "data_dir", "image_dir") if name in flags}

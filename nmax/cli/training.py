@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 import nmax
+import nmax.runs.train
+from nmax.data import audit
+from nmax.runs import plan, replay
 from nmax.system import console
 from nmax.system.errors import require
 
 
 def train(data: str | None = None, **flags: Any) -> None:
-    source = _data(data, flags)
-    from nmax.runs import train
-
-    train.train(source, flags)
+    nmax.runs.train.train(_data(data, flags), flags)
 
 
 def compare(data: str | None = None, **flags: Any) -> None:
@@ -24,15 +24,10 @@ def _data(given: str | None, flags: dict[str, Any]) -> str:
     if given is not None:
         return given
     require("config" in flags, "Name the DATA, before any flag that takes a list, or give --config. See --help.")
-    from nmax.runs import replay
-
     return replay.data(flags["config"])
 
 
 def inspect(data: str, **flags: Any) -> None:
-    from nmax.data import audit
-    from nmax.runs import plan
-
     _, found, _ = plan.survey(data, flags)
     sizes, classes = audit.sizes(found), len(found.class_names)
     console.say(

@@ -44,13 +44,19 @@ TORCH = Convention()
 KERAS = Convention(True, True, 1e-3, initial.GLOROT, initial.GLOROT)
 
 
+def _param(module: nn.Module, name: str, initializer: Initializer, shape: tuple[int, ...]) -> Array:
+    """As `module.param`, which on every call would trace the initializer, only to check the shape."""
+    given = None if module.is_initializing() else module.get_variable("params", name)
+    return given if getattr(given, "shape", None) == shape else module.param(name, initializer, shape, jnp.float32)
+
+
 class Weights(nn.Module):
     """A kernel and, if asked, a bias."""
 
     @nn.compact
     def __call__(self, initializer: Initializer, shape: tuple[int, ...], bias: bool) -> tuple[Array, Array | None]:
-        kernel = self.param("kernel", initializer, shape, jnp.float32)
-        return kernel, self.param("bias", nn.initializers.zeros, shape[-1:], jnp.float32) if bias else None
+        kernel = _param(self, "kernel", initializer, shape)
+        return kernel, _param(self, "bias", nn.initializers.zeros, shape[-1:]) if bias else None
 
 
 class LayerScale(nn.Module):
@@ -58,7 +64,7 @@ class LayerScale(nn.Module):
 
     @nn.compact
     def __call__(self, channels: int, first: float) -> Array:
-        return self.param("scale", nn.initializers.constant(first), (channels,), jnp.float32)
+        return _param(self, "scale", nn.initializers.constant(first), (channels,))
 
 
 class Tokens(nn.Module):
@@ -67,8 +73,8 @@ class Tokens(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         batch, rows, columns, width = x.shape
-        token = self.param("class_token", initial.TRANSFORMER, (1, width), jnp.float32)
-        positions = self.param("positions", initial.TRANSFORMER, (rows, columns, width), jnp.float32)
+        token = _param(self, "class_token", initial.TRANSFORMER, (1, width))
+        positions = _param(self, "positions", initial.TRANSFORMER, (rows, columns, width))
         placed = (widen(x) + positions[None]).reshape(batch, rows * columns, width)
         return jnp.concatenate([jnp.broadcast_to(token, (batch, 1, width)), placed], axis=1)
 
@@ -79,8 +85,8 @@ class LayerNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        scale = self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:], jnp.float32)
+        scale = _param(self, "scale", nn.initializers.ones, x.shape[-1:])
+        bias = _param(self, "bias", nn.initializers.zeros, x.shape[-1:])
         return ops.layer_norm(x, scale, bias, self.epsilon, self.mode)
 
 
@@ -102,8 +108,8 @@ class Affine(nn.Module):
 
     @nn.compact
     def __call__(self, channels: int, first_scale: float) -> tuple[Array, Array]:
-        scale = self.param("scale", nn.initializers.constant(first_scale), (channels,), jnp.float32)
-        return scale, self.param("bias", nn.initializers.zeros, (channels,), jnp.float32)
+        scale = _param(self, "scale", nn.initializers.constant(first_scale), (channels,))
+        return scale, _param(self, "bias", nn.initializers.zeros, (channels,))
 
 
 def group_normalised(x: Array, epsilon: float) -> Array:
@@ -155,5 +161,5 @@ class Norm(nn.Module):
                 stored_var.value = self.momentum * stored_var.value + (1 - self.momentum) * var
         gain = lax.rsqrt(var + self.convention.epsilon)
         if self.convention.scale:
-            gain *= self.param("scale", nn.initializers.constant(self.first_scale), (channels,), jnp.float32)
-        return gain, self.param("bias", nn.initializers.zeros, (channels,), jnp.float32) - mean * gain
+            gain *= _param(self, "scale", nn.initializers.constant(self.first_scale), (channels,))
+        return gain, _param(self, "bias", nn.initializers.zeros, (channels,)) - mean * gain

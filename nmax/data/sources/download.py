@@ -6,8 +6,6 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
 
-import requests
-
 from nmax.system import cache, console, storage
 from nmax.system.errors import UserError, first_line
 
@@ -34,6 +32,8 @@ def fetch(name: str, file_name: str) -> Path:
     with cache.entry("downloads", file_name) as path:
         if path.exists():
             return path
+        import requests  # Every command would wait for it.
+
         archive, partial = locate(name), path.with_name(path.name + storage.PARTIAL)
         failed = f"Could not download {archive.url}"
         otherwise = f"get {file_name} some other way and give it with --data-dir."
@@ -52,6 +52,8 @@ def fetch(name: str, file_name: str) -> Path:
 
 
 def _continue(archive: Archive, partial: Path) -> None:
+    import requests
+
     done = storage.stamp(partial)[0]
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={done}-"} if done else {})
     with requests.get(archive.url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
