@@ -90,13 +90,11 @@ class LayerNorm(nn.Module):
         return ops.layer_norm(x, scale, bias, self.epsilon, self.mode)
 
 
-class Dropout(nn.Module):
+class Dropout(nn.Dropout):
     """Each value takes 16 random bits. Flax's takes 32, and drawing them is a tenth of a small network's step."""
 
-    rate: float
-
     @nn.compact
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Array) -> Array:  # type: ignore[override]
         size = math.prod(x.shape[1:])
         pairs = random.bits(self.make_rng("dropout"), (x.shape[0], -(-size // 2)), jnp.uint32)
         draws = pairs.view(jnp.uint16)[:, :size].reshape(x.shape)

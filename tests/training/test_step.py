@@ -176,6 +176,20 @@ def test_statistics_are_those_of_the_present_weights(model):
     chex.assert_trees_all_close(functools.reduce(dict.get, layer, state.fixed["batch_stats"]), expected, atol=1e-5)
 
 
+class DropsFirst(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        return Tiny()(nn.Dropout(0.5, deterministic=not train)(x), train)
+
+
+@pytest.mark.parametrize("model", [DropsFirst(), "icnn"], ids=["own", "icnn"])
+def test_statistics_are_counted_without_dropout(model):
+    trainer, state, batch = prepared(model)
+    recount, images = jax.jit(trainer.recount), (batch.pixels[None], np.zeros((1, 8), np.uint32))
+    counts = [recount(state._replace(key=np.uint32([1, seed])), *images).fixed for seed in (0, 1)]
+    chex.assert_trees_all_equal(*counts)
+
+
 @pytest.mark.parametrize("model", [Tiny(), models.create("icnn", 3)], ids=["own", "icnn"])
 def test_the_shortcut_to_initial_weights_gives_flaxs_own(model):
     """It rests on `jax.interpreters.partial_eval.dce_jaxpr`, which JAX may move or change."""
