@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from flax.core import Scope
 from jax import Array, lax
@@ -228,7 +229,7 @@ class Layers:
     def _site(self, path: Path, x: Array, act: bool = True) -> Activation:
         """The activation for `x` as a pure function, since the backward pass computes it again."""
         if not act:
-            return lambda x: x
+            return jax.nn.identity
         if not isinstance(self.activation, nn.Module):
             return self.activation
         self.record.activations.append((*path, ACT))

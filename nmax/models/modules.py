@@ -4,9 +4,11 @@ import math
 from dataclasses import dataclass
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array, lax, random
 from jax.nn.initializers import Initializer
+from jax.typing import ArrayLike
 
 from nmax import ops
 from nmax.models import initial
@@ -155,9 +157,20 @@ class Norm(nn.Module):
         else:
             mean, var = ops.moments(x, self.mode)  # The bias would cancel, so only the record includes it.
             if not self.is_initializing():
-                stored_mean.value = self.momentum * stored_mean.value + (1 - self.momentum) * (mean + shift)
-                stored_var.value = self.momentum * stored_var.value + (1 - self.momentum) * var
-        gain = lax.rsqrt(var + self.convention.epsilon)
-        if self.convention.scale:
-            gain *= _param(self, "scale", nn.initializers.constant(self.first_scale), (channels,))
-        return gain, _param(self, "bias", nn.initializers.zeros, (channels,)) - mean * gain
+                stored_mean.value = _blended(self.momentum, stored_mean.value, mean, shift)
+                stored_var.value = _blended(self.momentum, stored_var.value, var)
+        first = nn.initializers.constant(self.first_scale)
+        scale = _param(self, "scale", first, (channels,)) if self.convention.scale else 1.0
+        offset = _param(self, "bias", nn.initializers.zeros, (channels,))
+        return _gain_and_offset(mean, var, self.convention.epsilon, scale, offset)
+
+
+@jax.jit  # So that layers of one width are traced once.
+def _blended(momentum: ArrayLike, old: Array, new: Array, shift: ArrayLike = 0.0) -> Array:
+    return momentum * old + (1 - momentum) * (new + shift)
+
+
+@jax.jit
+def _gain_and_offset(mean: Array, var: Array, epsilon: float, scale: ArrayLike, bias: Array) -> tuple[Array, Array]:
+    gain = lax.rsqrt(var + epsilon) * scale
+    return gain, bias - mean * gain

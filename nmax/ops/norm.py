@@ -15,6 +15,7 @@ from jax import Array, lax
 from nmax.ops.lowering import Mode, apart, widen
 
 
+@partial(jax.jit, static_argnames="mode")
 def moments(x: Array, mode: Mode = Mode()) -> tuple[Array, Array]:
     """Each channel's mean and biased variance. Rounding never makes the variance negative."""
     sums = _sums(x, mode) if mode.lowering == "plain" else _sums_by_rule(x, mode)
@@ -37,7 +38,7 @@ def scale_and_activate(
     if mode.lowering == "plain":
         return mode.operand(act(_scaled(x, gain, offset, residual)))
     pure, learned = jax.closure_convert(act, widen(x))
-    return _by_rule(pure, mode, widen(x), gain, offset, residual, learned)
+    return _shared(pure, mode, widen(x), gain, offset, residual, learned)
 
 
 @partial(jax.jit, static_argnames=("epsilon", "mode"))
@@ -79,6 +80,7 @@ def _backward(act: Callable[..., Array], mode: Mode, saved: Any, gradient: Array
 
 _by_rule = jax.custom_vjp(lambda *arguments: _forward(*arguments)[0], nondiff_argnums=(0, 1))
 _by_rule.defvjp(_forward, _backward)
+_shared = jax.jit(_by_rule, static_argnums=(0, 1))  # So that layers of one shape are traced once.
 
 
 def _scaled(x: Array, gain: Array | None, offset: Array | None = None, residual: Array | None = None) -> Array:

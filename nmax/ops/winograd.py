@@ -7,11 +7,11 @@ matrix product for each point. For a 3x3 kernel, a 4x4 tile of outputs needs 36 
 import functools
 import itertools
 import math
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -126,6 +126,7 @@ def kernel_gradient(tiling: Tiling, gradient: Array, x: Array) -> Array:
     return _applied(np.kron(rows.kernel, columns.kernel).T, total).reshape(*tiling.window.size, *total.shape[1:])
 
 
+@functools.partial(jax.jit, static_argnums=0)
 def _input_tiles(tiling: Tiling, x: Array) -> Array:
     return _tiles(tiling, x, [axis.input for axis in tiling.matrices], [before for before, _ in tiling.window.pads])
 
@@ -145,12 +146,11 @@ def _tiles(tiling: Tiling, x: Array, transforms: Sequence[np.ndarray], befores: 
 
 def _mixed(matrix: np.ndarray, terms: Sequence[Array], axis: int) -> Array:
     """Each row's combination of `terms`, along a new axis. The barrier keeps XLA from merging the two directions."""
-    sums = [
-        functools.reduce(
-            operator.add, [float(weight) * term for weight, term in zip(row, terms, strict=True) if weight]
-        )
-        for row in matrix
-    ]
+
+    def scaled(weight: float, term: Array) -> Array:  # With `lax`, since operators take far longer to trace.
+        return term if weight == 1 else lax.mul(np.asarray(weight, term.dtype), term)
+
+    sums = [functools.reduce(lax.add, [scaled(w, t) for w, t in zip(row, terms, strict=True) if w]) for row in matrix]
     return lax.optimization_barrier(jnp.stack(sums, axis)) if matrix.size > 1 else jnp.expand_dims(terms[0], axis)
 
 

@@ -31,13 +31,17 @@ AVERAGE_WARM_UP = 9
 def adam(b1: float = 0.9, b2: float = 0.999, epsilon: float = 1e-7) -> optax.GradientTransformation:
     """Keras adds epsilon before the bias correction and Optax after it, which changes the early steps."""
 
+    @jax.jit  # So that parameters of one shape are traced once.
+    def moved(gradient: Array, mu: Array, nu: Array, correction: Array) -> tuple[Array, Array, Array]:
+        mu, nu = optax.tree.update_moment(gradient, mu, b1, 1), optax.tree.update_moment(gradient, nu, b2, 2)
+        return correction * mu / (jnp.sqrt(nu) + epsilon), mu, nu
+
     def update(gradients: Params, state: Any, params: Params | None = None) -> tuple[Params, Any]:
         count = state.count + 1
-        mu = optax.tree.update_moment(gradients, state.mu, b1, 1)
-        nu = optax.tree.update_moment(gradients, state.nu, b2, 2)
         steps = count.astype(jnp.float32)
         correction = jnp.sqrt(-jnp.expm1(steps * math.log(b2))) / -jnp.expm1(steps * math.log(b1))
-        direction = jax.tree.map(lambda m, v: correction * m / (jnp.sqrt(v) + epsilon), mu, nu)
+        triples = jax.tree.map(lambda *leaves: moved(*leaves, correction), gradients, state.mu, state.nu)
+        direction, mu, nu = (jax.tree.map(lambda _, triple, i=i: triple[i], gradients, triples) for i in range(3))
         return direction, optax.ScaleByAdamState(count, mu, nu)
 
     return optax.GradientTransformation(optax.scale_by_adam().init, update)
