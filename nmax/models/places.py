@@ -16,12 +16,19 @@ from nmax.system.errors import require
 
 def layers(model: Network, size: int, channels: int = 3) -> list[Layer]:
     """The layers in the order of their use. The last is the head."""
-    return _record(model, size, channels).layers
+    return record(model, size, channels).layers
 
 
-def activations(model: Network, size: int, channels: int = 3) -> list[Path]:
-    """The paths of the learned activations, in the order of their use."""
-    return _record(model, size, channels).activations
+def record(model: Network, size: int, channels: int = 3) -> Record:
+    """The layers and the learned activations."""
+    records = []
+
+    def trace() -> None:
+        (_, found), _ = model.init_with_output(jax.random.key(0), jnp.zeros((1, size, size, channels)), method="run")
+        records.append(found)
+
+    jax.eval_shape(trace)
+    return records[0]
 
 
 @functools.cache
@@ -54,14 +61,3 @@ def _block(layer: Layer) -> Path:
     """A block of a stage, or else a whole part such as the stem or a stage that has no blocks."""
     parts = layer.path[1:-1]
     return parts[:2] if layer.place.startswith("stage") else parts[:1]
-
-
-def _record(model: Network, size: int, channels: int) -> Record:
-    records = []
-
-    def trace() -> None:
-        (_, record), _ = model.init_with_output(jax.random.key(0), jnp.zeros((1, size, size, channels)), method="run")
-        records.append(record)
-
-    jax.eval_shape(trace)
-    return records[0]

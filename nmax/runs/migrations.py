@@ -249,11 +249,12 @@ def _names(model: nn.Module, size: int, channels: int) -> dict[str, str]:
         jax.eval_shape(lambda: model.init(jax.random.key(0), jnp.zeros((1, size, size, channels)), train=False))
     names: dict[str, str] = {}
     for prefix, network, (_, side, _, depth) in calls:
-        layers = places.layers(network, side, depth)
+        found = places.record(network, side, depth)
+        layers = found.layers
         paths: dict[str, Any] = {layer.kind: layer.weights for layer in layers if layer.kind == "whitening"}
         for i, layer in enumerate(layer for layer in layers if layer.kind not in ("whitening", "head")):
             paths |= {f"{layer.kind}{i}": layer.weights, f"norm{i}": layer.norm}
-        paths |= {f"LearnedNMAF_{i}": path for i, path in enumerate(places.activations(network, side, depth))}
+        paths |= {f"LearnedNMAF_{i}": path for i, path in enumerate(found.activations)}
         names |= {"/".join((*prefix, old)): "/".join((*prefix, *new)) for old, new in paths.items() if new}
     return names
 

@@ -52,9 +52,9 @@ def stored(model, size):
 
 def digests(name):
     model, size = models.create(name, 10, "nmaf-learned", lowering="plain"), models.MODELS[name].min_size
-    layers = places.layers(model, size)
-    order = [(layer.kind, layer.weights, layer.norm) for layer in layers], places.activations(model, size)
-    return len(layers), *(f"{zlib.crc32(repr(part).encode()):08x}" for part in (stored(model, size), order))
+    found = places.record(model, size)
+    order = [(layer.kind, layer.weights, layer.norm) for layer in found.layers], found.activations
+    return len(found.layers), *(f"{zlib.crc32(repr(part).encode()):08x}" for part in (stored(model, size), order))
 
 
 @pytest.mark.parametrize("name", models.MODELS)

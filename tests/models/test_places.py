@@ -80,6 +80,6 @@ def test_a_module_as_the_activation_learns_at_each_site():
         traverse_util.flatten_dict(jax.jit(jax.grad(lambda v, m=m: m.apply(v, IMAGES).sum()))(variables)["params"])
         for m in (model, plain)
     )
-    slopes = [(*path, "negative_slope") for path in places.activations(model, 16)]
+    slopes = [(*path, "negative_slope") for path in places.record(model, 16).activations]
     assert len({float(ours[path]) for path in slopes}) == 5
     np.testing.assert_allclose([ours[path] for path in slopes], [stock[path] for path in slopes], rtol=1e-3)

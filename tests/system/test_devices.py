@@ -57,22 +57,15 @@ def assert_same_run(folder, expected):
 
 @pytest.mark.core
 def test_every_layout_gives_the_same_updates_and_resumes_the_others(photos):
-    on_one("--epochs=4", "--out=reference")
-    for epochs, layout in enumerate((on_two_hosts, on_one, on_eight, on_two_hosts), 1):
-        layout(f"--epochs={epochs}", "--out=relay")
-    assert_same_run("relay", "reference")
-
-
-def test_the_other_order_of_layouts(photos):
-    on_one("--epochs=4", "--out=reference")
-    for epochs, layout in enumerate((on_one, on_two_hosts, on_eight, on_one), 1):
+    on_one("--epochs=6", "--out=reference")
+    for epochs, layout in enumerate((on_two_hosts, on_one, on_eight, on_two_hosts, on_eight, on_one), 1):
         layout(f"--epochs={epochs}", "--out=relay")
     assert_same_run("relay", "reference")
 
 
 def test_bfloat16_on_eight_devices_follows_float32_on_one(photos):
-    on_one("--out=reference")
-    on_eight("--precision=bfloat16", "--out=run")
+    on_one("--epochs=6", "--out=reference")
+    on_eight("--epochs=6", "--precision=bfloat16", "--out=run")
     losses = [[line["train_loss"] for line in history(folder)] for folder in ("run", "reference")]
     assert losses[0] != losses[1]
     assert losses[0] == pytest.approx(losses[1], rel=0.03)
