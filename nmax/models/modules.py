@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -48,7 +49,7 @@ KERAS = Convention(True, True, 1e-3, initial.GLOROT, initial.GLOROT)
 
 def _param(module: nn.Module, name: str, initializer: Initializer, shape: tuple[int, ...]) -> Array:
     """As `module.param`, which on every call would trace the initializer, only to check the shape."""
-    given = None if module.is_initializing() else module.get_variable("params", name)
+    given: Any = None if module.is_initializing() else module.get_variable("params", name)
     return given if getattr(given, "shape", None) == shape else module.param(name, initializer, shape, jnp.float32)
 
 
