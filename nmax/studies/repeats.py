@@ -72,7 +72,7 @@ def result(repeat: Repeat, levels: Sequence[float], shared: bool = False) -> dic
     folder, data, guess = run.folder, run.data, 1 / len(run.data.class_names)
     if (found := folder.result()) is None:
         try:
-            with console.quiet():
+            with console.in_background(repeat.title):
                 train.carry_out(run)
             scores = folder.summary()
             found = {"accuracy": scores["test_accuracy"], "diverged": False, "at": {}}

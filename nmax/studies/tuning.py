@@ -46,14 +46,14 @@ def _merit(trial: dict[str, Any]) -> tuple[float, float]:
 def _scores(title: str, trial: Plan) -> dict[str, Any]:
     """They are `None` if it diverges."""
     if (scores := trial.folder.result()) is None:
-        scores = dict.fromkeys(("val_accuracy", "val_loss"))
+        scores, title = dict.fromkeys(("val_accuracy", "val_loss")), f"{title}, rate {trial.specs.schedule.lr:.3g}"
         try:
-            with console.quiet(), fitting.fitted(trial) as progress:
+            with console.in_background(title), fitting.fitted(trial) as progress:
                 scores = {name: progress.best[name] for name in scores}
             outcome = f"validation accuracy {scores['val_accuracy']:.2%}"
         except DivergedError:
             outcome = "diverged"
         with trial.folder.held(trial.own.model):
             trial.folder.retire(scores)
-        console.say(f"{title}, rate {trial.specs.schedule.lr:.3g}: {outcome}")
+        console.say(f"{title}: {outcome}")
     return scores

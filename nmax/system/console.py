@@ -17,6 +17,7 @@ CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 console = Console(markup=False, highlight=False, emoji=False)
 _quiet = contextvars.ContextVar("quiet", default=False)
+_log: contextvars.ContextVar[Callable[[str], None] | None] = contextvars.ContextVar("log", default=None)
 
 
 def printable(text: object) -> str:
@@ -49,6 +50,17 @@ def quiet(silent: bool = True) -> Iterator[None]:
         _quiet.reset(token)
 
 
+@contextlib.contextmanager
+def in_background(title: str) -> Iterator[None]:
+    """Like `quiet`, except that this thread's progress shows now and then, in a line under `title`."""
+    token = _log.set(_now_and_then(f"{title}: "))
+    try:
+        with quiet():
+            yield
+    finally:
+        _log.reset(token)
+
+
 def embedded(page: Path) -> str:
     """HTML that shows a report in a notebook, with its styles kept to itself."""
     content = html.escape(page.read_text("utf-8"))
@@ -71,12 +83,18 @@ def bar(title: str, total: int) -> Iterator[Callable[[int, str], None]]:
             task = live.add_task(title, total=total, note="")
             yield lambda done, note: live.update(task, completed=done, note=note)
         return
-    shown = time.monotonic()
+    log = _log.get() or _now_and_then()
+    yield lambda done, note: log(f"{title} {done / total:.0%}  {note}")
 
-    def show(done: int, note: str) -> None:
+
+def _now_and_then(prefix: str = "") -> Callable[[str], None]:
+    """Like `say` as it is now, but for one line in each `LOG_SECONDS`."""
+    shown, here = time.monotonic(), contextvars.copy_context()
+
+    def log(text: str) -> None:
         nonlocal shown
         if time.monotonic() - shown >= LOG_SECONDS:
             shown = time.monotonic()
-            say(f"{title} {done / total:.0%}  {note}")
+            here.run(say, prefix + text)
 
-    yield show
+    return log

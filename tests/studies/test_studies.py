@@ -20,7 +20,7 @@ from nmax.reports import study_figures
 from nmax.runs import plan
 from nmax.runs.folder import RunFolder
 from nmax.studies import statistics, together, tuning, variants
-from nmax.system import devices, signals
+from nmax.system import console, devices, signals
 from tests.helpers import QUICK, QUICK_FLAGS, Tiny, command, history, table, tinted
 
 
@@ -228,3 +228,17 @@ def test_a_study_outlives_a_new_default_and_a_new_setting_and_keeps_an_edited_ta
         nmax.compare(tinted(), 2, **flags | {"epochs": 2}, out=folder)
     with pytest.raises(UserError, match="only its best weights"):
         nmax.train(tinted(), **flags | {"epochs": 2}, out=folder / "variant-1/seed-0")
+
+
+def test_a_long_run_of_a_study_shows_its_progress_under_its_name(monkeypatch, capsys):
+    flags = QUICK | {"model": Tiny(), "lr": [0.1, 0.01], "names": ["fast", "slow"]}
+    nmax.compare(tinted(), 1, **flags, out="short")
+    assert "Epoch" not in capsys.readouterr().out
+    monkeypatch.setattr(console, "LOG_SECONDS", 0)
+    nmax.compare(tinted(), 1, **flags, out="long")
+    lines = [line for line in capsys.readouterr().out.splitlines() if "Epoch" in line]
+    assert {line.partition(": Epoch")[0] for line in lines} == {"fast, seed 0", "slow, seed 0"}
+    assert lines[-1].startswith("slow, seed 0: Epoch 2/2 100%")
+    with console.quiet():
+        nmax.compare(tinted(), 1, **flags, out="quiet")
+    assert not capsys.readouterr().out
