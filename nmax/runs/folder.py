@@ -13,7 +13,9 @@ import flax.linen as nn
 import numpy as np
 
 from nmax.data.dataset import Dataset
+from nmax.data.view import View
 from nmax.evaluation.novelty import Novelty
+from nmax.models import cost
 from nmax.runs import checkpoints, migrations
 from nmax.runs.record import FORMAT, Record
 from nmax.runs.roll import Roll
@@ -127,12 +129,12 @@ class RunFolder:
     def best(self, epoch: int) -> Path:
         return self.checkpoints / f"best-{epoch:06d}"
 
-    def weights(self, like: Any, epoch: int | None = None) -> tuple[Any, float]:
+    def weights(self, model: nn.Module, view: View, epoch: int | None = None) -> tuple[Any, float]:
         """Variables and their temperature: by default those of the last finished result, or else the best so far."""
         epoch = epoch or self.summary().get("best_epoch")
         found = [self.best(epoch)] if epoch else checkpoints.complete(self.checkpoints, "best")
         require(found, f"{self.path} has no trained weights yet. Run its `nmax train` command again to resume it.")
-        variables, notes = checkpoints.restore(found[0], like)
+        variables, notes = checkpoints.restore(found[0], cost.shapes(model, view.size, view.channels))
         return variables, notes["temperature"]
 
     def states(self) -> list[Path]:

@@ -13,7 +13,6 @@ from nmax.data import dataset
 from nmax.data.dataset import Dataset
 from nmax.data.listing import SPLITS
 from nmax.data.view import View
-from nmax.models import cost
 from nmax.runs import assembly, migrations
 from nmax.runs.folder import RunFolder
 from nmax.runs.own import Own
@@ -56,7 +55,7 @@ class Parent:
         known = {name: i for i, name in enumerate(self.record.class_names)}
         model = assembly.network(self.record.specs.model, len(known), own)
         with migrations.readable(self.folder.path, None) as current:
-            variables, _ = RunFolder(current).weights(cost.shapes(model, self.view.size, self.view.channels))
+            variables, _ = RunFolder(current).weights(model, self.view)
         columns = np.array([known.get(name, -1) for name in class_names])
         head = {name: np.where(columns < 0, 0, x[..., columns]) for name, x in variables["params"]["head"].items()}
         return {**variables, "params": {**variables["params"], "head": head}}

@@ -33,8 +33,8 @@ class Choice(NamedTuple):
 
 def classifier(plan: Plan, epoch: int | None = None) -> Classifier:
     """The weights of a best epoch, by default the finished result's, in float32."""
-    scorer, view = plan.scorer(), plan.view
-    variables, temperature = plan.folder.weights(cost.shapes(scorer.model, view.size, view.channels), epoch)
+    scorer = plan.scorer()
+    variables, temperature = plan.folder.weights(scorer.model, plan.view, epoch)
     views = assembly.views(plan.specs.order, plan.specs.augmentation)
     variables = devices.replicate(variables, devices.mesh(local=True))
     about = own.identity(plan.specs.model, plan.own, "float32")

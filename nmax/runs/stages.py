@@ -11,7 +11,6 @@ from nmax.data import dataset, splits
 from nmax.evaluation import calibration, metrics
 from nmax.evaluation.features import Extractor, Head
 from nmax.evaluation.metrics import Answers
-from nmax.models import cost
 from nmax.ops.compile import chosen_precision
 from nmax.runs import assembly, fitting, own, start
 from nmax.runs.plan import Plan, frozen_places, resolved, scaled
@@ -132,8 +131,7 @@ def trained(name: str, plan: Plan) -> Stage:
 
 def stored(name: str, plan: Plan, progress: Progress) -> Stage:
     """The best weights that a stage's folder holds."""
-    like = cost.shapes(plan.scorer().model, plan.view.size, plan.view.channels)
-    return Stage(name, plan, plan.folder.weights(like, progress.best_epoch)[0], progress)
+    return Stage(name, plan, plan.folder.weights(plan.scorer().model, plan.view, progress.best_epoch)[0], progress)
 
 
 def replanned(plan: Plan, name: str, native: int, **defaults: Any) -> Plan:

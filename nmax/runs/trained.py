@@ -18,7 +18,6 @@ from nmax.evaluation import calibration, metrics, novelty
 from nmax.evaluation.classifier import Classifier
 from nmax.evaluation.features import Extractor, Head
 from nmax.evaluation.scorer import Scorer, Variables
-from nmax.models import cost
 from nmax.runs import assembly, migrations, own, unseen
 from nmax.runs.folder import REPORT, RunFolder
 from nmax.system import console, devices
@@ -60,9 +59,7 @@ class Run:
             )
         scorer = self._scorer("auto")
         with migrations.readable(self.path, self._own.model) as current:
-            variables, temperature = RunFolder(current).weights(
-                cost.shapes(scorer.model, self.view.size, self.view.channels)
-            )
+            variables, temperature = RunFolder(current).weights(scorer.model, self.view)
         edited = own.edited(record.code, own.behaviour(self._own, self.view))
         require(
             not edited,

@@ -32,8 +32,8 @@ def split(over: Mesh, axis: int = 0) -> NamedSharding:
 
 
 def replicate(tree: Any, over: Mesh) -> Any:
-    """A copy of host arrays on each device."""
-    return jax.tree.map(lambda x: place(np.array(x), replicated(over)), tree)
+    """Host arrays on each device. A CPU may share their memory, so copy first what will be changed or donated."""
+    return jax.tree.map(lambda x: place(np.asarray(x), replicated(over)), tree)
 
 
 def place(x: np.ndarray, sharding: NamedSharding, read: Callable[[np.ndarray], np.ndarray] = np.asarray) -> jax.Array:

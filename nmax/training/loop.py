@@ -53,7 +53,7 @@ class Loop:
         self, trainer: Trainer, schedule: ScheduleSpec, order: OrderSpec, data: Dataset, state: State, at: Progress
     ) -> None:
         self.trainer, self.schedule, self.order, self.data, self.progress = trainer, schedule, order, data, at
-        self.state: State = devices.replicate(state, trainer.mesh)
+        self.state: State = devices.replicate(jax.tree.map(np.array, state), trainer.mesh)
         self.feed = Feed(data.decoded.pixels, trainer.mesh, devices.spare_memory())
         self.rows = data.splits["train"]
         self.steps = steps_per_epoch(len(self.rows), order.batch_size)
