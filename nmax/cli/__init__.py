@@ -31,6 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         options = vars(parser().parse_args(arguments))
         command = options.pop("command")
         module = next((name for name, commands in MODULES.items() if command in commands), "listings")
+        if module in ("training", "trained"):
+            _imported("nmax.system.memory").allow_reuse()
         getattr(_imported(f"nmax.cli.{module}"), command)(**options)
 
 

@@ -12,7 +12,7 @@ from nmax.models import cost
 from nmax.runs import narration, start, usercode
 from nmax.runs.plan import Plan
 from nmax.runs.record import OtherRunError
-from nmax.system import console, devices, signals
+from nmax.system import console, devices, memory, signals
 from nmax.system.errors import UserError, first_line
 from nmax.training.loop import EpochEnded, Loop
 from nmax.training.schedules import Plateau
@@ -102,6 +102,7 @@ def follow(plan: Plan, loop: Loop) -> None:
             agreed, number = devices.agree(due, max(caught, default=0))
             if agreed or number or loop.finished:
                 loop.require_finite(loop.state.params, "weights")
+                memory.release_freed()  # The step's scratch memory, to which the copies would be added.
                 with cadence.saving():
                     if leader:
                         folder.save(jax.device_get(loop.state), loop.progress, unsaved_best)

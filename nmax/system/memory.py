@@ -1,13 +1,21 @@
 """The host's memory. A process that takes too much of it is killed, with no error that could be caught."""
 
+import contextlib
 import ctypes
 import platform
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
+import jax
 import psutil
 
 CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+ASYNCHRONOUS = "jax_cpu_enable_async_dispatch"
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
+KEEPING = {M_TRIM_THRESHOLD: -1, M_MMAP_MAX: 0}
+USUAL = {M_TRIM_THRESHOLD: 64 << 20, M_MMAP_THRESHOLD: 32 << 20, M_MMAP_MAX: 1 << 16}
+"""Where glibc's own settings come to rest, once a process has used large arrays."""
 
 
 def room() -> int:
@@ -22,6 +30,38 @@ def room() -> int:
 
 
 def release_freed() -> None:
-    """Hand back what the compiler has finished with. glibc would keep it: 0.6 GiB after NMAFNet's step."""
-    if platform.libc_ver()[0] == "glibc":
+    """Hand back what has been freed. glibc would keep some: 0.6 GiB after compiling NMAFNet's step."""
+    if _has_glibc():
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def allow_reuse() -> None:
+    """Have JAX compute on the calling thread, since glibc can keep a large block for the main thread alone.
+
+    It holds for the whole process, and only if it comes before JAX's first computation.
+    """
+    if _has_glibc():
+        jax.config.update(ASYNCHRONOUS, False)
+
+
+@contextlib.contextmanager
+def reused() -> Iterator[None]:
+    """Keep a CPU program's scratch memory from call to call. Mapping it anew takes about 0.6 s for each GiB."""
+    if jax.config.read(ASYNCHRONOUS) or jax.default_backend() != "cpu" or not _has_glibc():
+        yield
+        return
+    _configure(KEEPING)
+    try:
+        yield
+    finally:
+        _configure(USUAL)
+        release_freed()
+
+
+def _configure(settings: dict[int, int]) -> None:
+    for setting in settings.items():
+        ctypes.CDLL(None).mallopt(*setting)
+
+
+def _has_glibc() -> bool:
+    return platform.libc_ver()[0] == "glibc"

@@ -94,18 +94,19 @@ class Loop:
             return Batch(self.feed.take(rows, count), labels, flips, rates[window].astype(np.float32)), count  # type: ignore[arg-type]
 
         batches, count = stack(progress.step)
-        while count:
-            started, done, first = time.monotonic(), count, self._step_seconds is None
-            if first:
-                self._compile(batches)
-            self.state = self._advance(self.state, batches, np.int32(count))
-            progress.step += count
-            batches, count = stack(progress.step)  # While the devices work.
-            self.require_finite(self.state.totals, "loss")
-            seconds = time.monotonic() - started
-            progress.seconds += seconds
-            (self._step_seconds,) = devices.agree(CALL_SECONDS / 2 if first else seconds / done)
-            yield Stepped(None if first else self._step_seconds)
+        with memory.reused():
+            while count:
+                started, done, first = time.monotonic(), count, self._step_seconds is None
+                if first:
+                    self._compile(batches)
+                self.state = self._advance(self.state, batches, np.int32(count))
+                progress.step += count
+                batches, count = stack(progress.step)  # While the devices work.
+                self.require_finite(self.state.totals, "loss")
+                seconds = time.monotonic() - started
+                progress.seconds += seconds
+                (self._step_seconds,) = devices.agree(CALL_SECONDS / 2 if first else seconds / done)
+                yield Stepped(None if first else self._step_seconds)
         loss, accuracy = (np.asarray(self.state.totals) / self.steps).tolist()
         return {
             "epoch": epoch + 1,

@@ -10,7 +10,7 @@ from nmax.evaluation.features import Extractor
 from nmax.models import cost
 from nmax.ops.compile import chosen_precision
 from nmax.runs import fitting, plan, start
-from nmax.system import console
+from nmax.system import console, memory
 
 EPOCH_STEPS = 4096
 
@@ -27,6 +27,7 @@ def forward(made: plan.Plan, images: np.ndarray, precision: str) -> tuple[Callab
 
 
 def prepare(job: dict[str, Any], setting: str) -> tuple[Callable[[int], float], int]:
+    memory.allow_reuse()  # As the commands do.
     count, size = 4 * job["batch"], job["size"]
     images = np.random.default_rng(0).integers(0, 256, (count, size, size, 3), np.uint8)
     flags = {"model": job["model"], "size": size, "batch_size": job["batch"], "precision": setting, "recipe": "paper"}
