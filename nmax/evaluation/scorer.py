@@ -24,7 +24,7 @@ PIXELS_A_BATCH = {"cpu": 1 << 17}
 LEAST_AREA = 32 * 32
 """Smaller images count as this size, or a small split would be mostly padding."""
 CPU_STACK = 8
-"""Batches in one call, since XLA maps its scratch memory anew on each. Stock convolutions would crawl in that loop."""
+"""Batches in one call, since XLA allocates its scratch anew on each. Stock convolutions would crawl in that loop."""
 
 
 class Views(NamedTuple):

@@ -102,7 +102,7 @@ def follow(plan: Plan, loop: Loop) -> None:
             agreed, number = devices.agree(due, max(caught, default=0))
             if agreed or number or loop.finished:
                 loop.require_finite(loop.state.params, "weights")
-                memory.release_freed()  # The step's scratch memory, to which the copies would be added.
+                memory.release_freed()  # Or the checkpoint's copies would come on top of the step's scratch memory.
                 with cadence.saving():
                     if leader:
                         folder.save(jax.device_get(loop.state), loop.progress, unsaved_best)

@@ -115,7 +115,7 @@ class Trainer:
         return State(params, state.fixed, optimizer, state.key, state.step + 1, state.totals + scores, average)
 
     def steps(self, state: State, batches: Batch, count: Array) -> State:
-        """The first `count` of a stack of batches. XLA maps its scratch memory anew on each call, so calls are long."""
+        """The first `count` of a stack of batches. XLA allocates its scratch anew on each call, so calls are long."""
         return lax.fori_loop(0, count, lambda i, state: self.step(state, jax.tree.map(lambda x: x[i], batches)), state)
 
     def recount(self, state: State, pixels: Array, ids: Array) -> State:
