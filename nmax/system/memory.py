@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import platform
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +17,8 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 KEEPING = {M_TRIM_THRESHOLD: -1, M_MMAP_MAX: 0}
 USUAL = {M_TRIM_THRESHOLD: 64 << 20, M_MMAP_THRESHOLD: 32 << 20, M_MMAP_MAX: 1 << 16}
 """Where glibc's own settings come to rest, once a process has used large arrays."""
+
+_reusing = threading.Lock()
 
 
 def room() -> int:
@@ -46,8 +49,12 @@ def allow_reuse() -> None:
 
 @contextlib.contextmanager
 def reused() -> Iterator[None]:
-    """Keep a CPU program's scratch memory from call to call. Mapping it anew takes about 0.6 s for each GiB."""
-    if jax.config.read(ASYNCHRONOUS) or jax.default_backend() != "cpu" or not _has_glibc():
+    """Keep a CPU program's scratch memory from call to call. Mapping it anew takes about 0.6 s for each GiB.
+
+    It is handed back when the outermost of these blocks ends.
+    """
+    possible = not jax.config.read(ASYNCHRONOUS) and jax.default_backend() == "cpu" and _has_glibc()
+    if not (possible and _reusing.acquire(blocking=False)):
         yield
         return
     _configure(KEEPING)
@@ -56,6 +63,7 @@ def reused() -> Iterator[None]:
     finally:
         _configure(USUAL)
         release_freed()
+        _reusing.release()
 
 
 def _configure(settings: dict[int, int]) -> None:

@@ -94,11 +94,13 @@ class Loop:
             return Batch(self.feed.take(rows, count), labels, flips, rates[window].astype(np.float32)), count  # type: ignore[arg-type]
 
         batches, count = stack(progress.step)
+        if count and self._step_seconds is None:
+            started = time.monotonic()
+            self._compile(batches)
+            progress.seconds += time.monotonic() - started
         with memory.reused():
             while count:
                 started, done, first = time.monotonic(), count, self._step_seconds is None
-                if first:
-                    self._compile(batches)
                 self.state = self._advance(self.state, batches, np.int32(count))
                 progress.step += count
                 batches, count = stack(progress.step)  # While the devices work.

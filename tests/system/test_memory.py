@@ -25,7 +25,9 @@ def fresh_mebibytes():
 fresh_mebibytes()
 held = psutil.Process().memory_info().rss
 with memory.reused():
-    inside = [fresh_mebibytes() for _ in range(4)]
+    with memory.reused():
+        inside = [fresh_mebibytes() for _ in range(2)]
+    inside += [fresh_mebibytes() for _ in range(2)]
 kept = psutil.Process().memory_info().rss - held >> 20
 print(json.dumps([inside, kept]))
 """

@@ -55,7 +55,7 @@ FAMILIES = (
 FROM_TIMM = ("dinov2-s", "dinov2-b", "convnext-t", "efficientnet-b0", "mobilenet-v3")
 """PyTorch takes these, and every forward pass, from timm. The peers rebuild the others from nmax's own layers."""
 KEPT_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
-"""PyTorch is faster if glibc keeps what it frees. nmax gets no such help."""
+"""PyTorch is faster if glibc keeps what it frees. nmax's commands see to that themselves."""
 CLASSES = 10
 
 

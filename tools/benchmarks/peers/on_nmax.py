@@ -13,6 +13,8 @@ from nmax.runs import fitting, plan, start
 from nmax.system import console, memory
 
 EPOCH_STEPS = 4096
+throughout = memory.reused
+"""The turns stand for parts of one epoch, or of one pass over the images."""
 
 
 def forward(made: plan.Plan, images: np.ndarray, precision: str) -> tuple[Callable[[int], float], int]:
