@@ -9,7 +9,7 @@ from typing import Any
 import nmax
 from nmax import cli
 from nmax.cli.parser import Parser
-from nmax.system import console, memory
+from nmax.system import console, scratch
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def main(paper: str, tables: Mapping[str, Table]) -> None:
     parser.add_settings(("data_dir", "out", "epochs", "size", "limit", "precision"))
     with cli.clear_errors():
         flags = vars(parser.parse_args())
-        memory.allow_reuse()
+        scratch.allow_keeping()
         names, reduced, seeds = (flags.pop(name) for name in ("table", "reduced", "seeds"))
         out = Path(flags.pop("out", f"runs/{paper.split()[0].lower()}{'-reduced' * reduced}"))
         for name in names:

@@ -32,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         command = options.pop("command")
         module = next((name for name, commands in MODULES.items() if command in commands), "listings")
         if module in ("training", "trained"):
-            _imported("nmax.system.memory").allow_reuse()
+            _imported("nmax.system.scratch").allow_keeping()
         getattr(_imported(f"nmax.cli.{module}"), command)(**options)
 
 

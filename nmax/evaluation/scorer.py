@@ -16,7 +16,7 @@ from nmax.data.feed import Feed
 from nmax.data.view import View, add_fixed_noise, unit_range
 from nmax.models.network import Network, gains_from_preparing
 from nmax.ops.compile import jit
-from nmax.system import devices, memory
+from nmax.system import devices, scratch
 
 Variables = Mapping[str, Any]
 PIXELS_A_BATCH = {"cpu": 1 << 17}
@@ -82,13 +82,13 @@ class Scorer:
         stack = (
             CPU_STACK if not batch_size and jax.default_backend() == "cpu" and isinstance(self.model, Network) else 1
         )
-        with memory.reused():
+        with scratch.kept():
             for start in range(0, len(rows), stack * size):
                 wanted = rows[start : start + stack * size]
                 batches, count = np.resize(wanted, (stack, size)), -(-len(wanted) // size)
                 noisy = ids is not None and noise
                 keys = (devices.place(ids[batches], devices.split(feed.mesh, 1)), np.float32(noise)) if noisy else ()  # type: ignore[index]
-                ahead.append(score(variables, np.int32(count), feed.take(batches, count), *keys))
+                ahead.append(scratch.call(score, variables, np.int32(count), feed.take(batches, count), *keys))
                 if len(ahead) > 1:  # Reads one call ahead, and no further.
                     yield np.asarray(ahead.pop(0))
         yield np.asarray(ahead[0])[: len(wanted)]

@@ -13,7 +13,7 @@ from nmax.data.dataset import Dataset
 from nmax.data.feed import Feed
 from nmax.data.order import epoch_order, steps_per_epoch
 from nmax.evaluation import calibration, metrics
-from nmax.system import devices, memory
+from nmax.system import devices, memory, scratch
 from nmax.system.errors import UserError
 from nmax.training import schedules
 from nmax.training.state import Progress, State
@@ -61,6 +61,7 @@ class Loop:
         self.capacity = max(1, min(self.steps, CALL_STEPS, CALL_BYTES // batch_bytes))
         self._advance, self._recount = compiled(trainer)
         self._step_seconds: float | None = None
+        self._scratch = 0
 
     @property
     def finished(self) -> bool:
@@ -98,10 +99,10 @@ class Loop:
             started = time.monotonic()
             self._compile(batches)
             progress.seconds += time.monotonic() - started
-        with memory.reused():
+        with scratch.kept(self._scratch):
             while count:
                 started, done, first = time.monotonic(), count, self._step_seconds is None
-                self.state = self._advance(self.state, batches, np.int32(count))
+                self.state = scratch.call(self._advance, self.state, batches, np.int32(count))
                 progress.step += count
                 batches, count = stack(progress.step)  # While the devices work.
                 self.require_finite(self.state.totals, "loss")
@@ -123,8 +124,9 @@ class Loop:
         """An accelerator reports a lack of memory. A CPU's process would be killed, so ask before the first step."""
         needs = self._advance.lower(self.state, batches, np.int32(0)).compile().memory_analysis()
         memory.release_freed()
-        if jax.default_backend() == "cpu" and needs.temp_size_in_bytes > (room := memory.room()):
-            raise MemoryError(f"a step needs {needs.temp_size_in_bytes / 1e9:.1f} GB, and there are {room / 1e9:.1f}")
+        self._scratch = needs.temp_size_in_bytes
+        if jax.default_backend() == "cpu" and self._scratch > (room := memory.room()):
+            raise MemoryError(f"a step needs {self._scratch / 1e9:.1f} GB, and there are {room / 1e9:.1f}")
 
     def _validate(self) -> tuple[dict[str, float | None], np.ndarray]:
         """The scores on the validation split, and the logits of a sample of it."""

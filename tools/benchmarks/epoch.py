@@ -19,7 +19,7 @@ import numpy as np
 from nmax import cli
 from nmax.config.specs import AugmentationSpec
 from nmax.runs import fitting, narration, plan
-from nmax.system import console, memory
+from nmax.system import console, scratch
 from nmax.training.loop import Loop
 from nmax.training.step import Batch, compiled
 
@@ -60,7 +60,7 @@ def measure(made: plan.Plan, loop: Loop) -> tuple[float, float]:
 
 
 def main() -> None:
-    memory.allow_reuse()
+    scratch.allow_keeping()
     flags = vars(cli.parser().parse_args(["train", *sys.argv[1:]]))
     data, _ = flags.pop("data"), flags.pop("command")
     with tempfile.TemporaryDirectory() as folder, console.quiet():

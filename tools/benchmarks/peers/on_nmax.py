@@ -10,10 +10,10 @@ from nmax.evaluation.features import Extractor
 from nmax.models import cost
 from nmax.ops.compile import chosen_precision
 from nmax.runs import fitting, plan, start
-from nmax.system import console, memory
+from nmax.system import console, scratch
 
 EPOCH_STEPS = 4096
-throughout = memory.reused
+throughout = scratch.kept
 """The turns stand for parts of one epoch, or of one pass over the images."""
 
 
@@ -29,7 +29,7 @@ def forward(made: plan.Plan, images: np.ndarray, precision: str) -> tuple[Callab
 
 
 def prepare(job: dict[str, Any], setting: str) -> tuple[Callable[[int], float], int]:
-    memory.allow_reuse()  # As the commands do.
+    scratch.allow_keeping()  # As the commands do.
     count, size = 4 * job["batch"], job["size"]
     images = np.random.default_rng(0).integers(0, 256, (count, size, size, 3), np.uint8)
     flags = {"model": job["model"], "size": size, "batch_size": job["batch"], "precision": setting, "recipe": "paper"}
