@@ -1,5 +1,6 @@
 """Logits for stored images, each counted exactly once."""
 
+import contextlib
 import functools
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -82,16 +83,23 @@ class Scorer:
         stack = (
             CPU_STACK if not batch_size and jax.default_backend() == "cpu" and isinstance(self.model, Network) else 1
         )
-        with scratch.kept():
+
+        def calls() -> Iterator[tuple[Any, ...]]:
             for start in range(0, len(rows), stack * size):
                 wanted = rows[start : start + stack * size]
                 batches, count = np.resize(wanted, (stack, size)), -(-len(wanted) // size)
                 noisy = ids is not None and noise
                 keys = (devices.place(ids[batches], devices.split(feed.mesh, 1)), np.float32(noise)) if noisy else ()  # type: ignore[index]
-                ahead.append(scratch.call(score, variables, np.int32(count), feed.take(batches, count), *keys))
+                yield variables, np.int32(count), feed.take(batches, count), *keys
+
+        needs = scratch.needed(score, *next(calls())) if scratch.is_allowed() and len(rows) > stack * size else 0
+        with scratch.kept(needs) if needs else contextlib.nullcontext():
+            for arguments in calls():
+                scratch.expect(needs)
+                ahead.append(score(*arguments))
                 if len(ahead) > 1:  # Reads one call ahead, and no further.
                     yield np.asarray(ahead.pop(0))
-        yield np.asarray(ahead[0])[: len(wanted)]
+        yield np.asarray(ahead[0])[: (len(rows) - 1) % (stack * size) + 1]
 
 
 @functools.lru_cache(maxsize=16)

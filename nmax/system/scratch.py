@@ -6,9 +6,8 @@ glibc can take the block from its heap instead, but only for the main thread.
 
 import contextlib
 import ctypes
-import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -20,9 +19,10 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 KEEPING = {M_TRIM_THRESHOLD: -1, M_MMAP_MAX: 0}
 USUAL = {M_TRIM_THRESHOLD: 64 << 20, M_MMAP_THRESHOLD: 32 << 20, M_MMAP_MAX: 1 << 16}
 """Where glibc's own settings come to rest, once a process has used large arrays."""
-LARGE = 16 << 20
+ALIGNING = 112
+"""The bytes that glibc adds to a request for XLA's alignment of 64."""
 
-_keeping = threading.Lock()
+_keeping, _last_address = threading.Lock(), 0
 
 
 def allow_keeping() -> None:
@@ -31,11 +31,14 @@ def allow_keeping() -> None:
         jax.config.update(ASYNCHRONOUS, False)
 
 
+def is_allowed() -> bool:
+    return memory.GLIBC and not jax.config.read(ASYNCHRONOUS) and jax.default_backend() == "cpu"
+
+
 @contextlib.contextmanager
 def kept(size: int = 0) -> Iterator[None]:
     """Keep scratch memory until the outermost of these blocks ends, if there is room for twice its `size`."""
-    allowed = memory.GLIBC and not jax.config.read(ASYNCHRONOUS) and jax.default_backend() == "cpu"
-    if not (allowed and (not size or 2 * size < memory.room()) and _keeping.acquire(blocking=False)):
+    if not (is_allowed() and 2 * size < memory.room() and _keeping.acquire(blocking=False)):
         yield
         return
     _configure(KEEPING)
@@ -47,21 +50,27 @@ def kept(size: int = 0) -> Iterator[None]:
         _keeping.release()
 
 
-def call(program: Callable[..., Any], *arguments: Any) -> Any:
-    """`program(*arguments)`. If that grows the heap, only the free memory at the heap's end is kept.
+def needed(program: Any, *arguments: Any) -> int:
+    """The bytes of scratch memory that a jitted `program` takes. It is compiled to find out."""
+    return int(program.lower(*arguments).compile().memory_analysis().temp_size_in_bytes)
 
-    Anything that lands behind a new block leaves a gap that is too tight for it, and the next call would take another.
+
+def expect(size: int) -> None:
+    """Before a call that takes `size` bytes: if it will not get the block that is kept, hand that back.
+
+    One small allocation at the block's edge makes it too tight, and the call would take a second block beside it.
+    That can still happen, rarely, between this check and the call.
     """
-    if not _keeping.locked():
-        return program(*arguments)
-    end, result = _heap_end(), program(*arguments)
-    if _heap_end() - end > LARGE:
-        ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(sys.maxsize))
-    return result
-
-
-def _heap_end() -> int:
-    return int(ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_ssize_t)(("sbrk", ctypes.CDLL(None)))(0))
+    global _last_address
+    if not (size and _keeping.locked()):
+        return
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    address = libc.malloc(ctypes.c_size_t(size + ALIGNING)) or 0
+    libc.free(ctypes.c_void_p(address))
+    if abs(address - _last_address) > size // 4:
+        memory.release_freed()
+    _last_address = address
 
 
 def _configure(settings: dict[int, int]) -> None:

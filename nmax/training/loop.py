@@ -102,7 +102,8 @@ class Loop:
         with scratch.kept(self._scratch):
             while count:
                 started, done, first = time.monotonic(), count, self._step_seconds is None
-                self.state = scratch.call(self._advance, self.state, batches, np.int32(count))
+                scratch.expect(self._scratch)
+                self.state = self._advance(self.state, batches, np.int32(count))
                 progress.step += count
                 batches, count = stack(progress.step)  # While the devices work.
                 self.require_finite(self.state.totals, "loss")
@@ -122,9 +123,8 @@ class Loop:
 
     def _compile(self, batches: Batch) -> None:
         """An accelerator reports a lack of memory. A CPU's process would be killed, so ask before the first step."""
-        needs = self._advance.lower(self.state, batches, np.int32(0)).compile().memory_analysis()
+        self._scratch = scratch.needed(self._advance, self.state, batches, np.int32(0))
         memory.release_freed()
-        self._scratch = needs.temp_size_in_bytes
         if jax.default_backend() == "cpu" and self._scratch > (room := memory.room()):
             raise MemoryError(f"a step needs {self._scratch / 1e9:.1f} GB, and there are {room / 1e9:.1f}")
 

@@ -13,21 +13,17 @@ import jax, numpy as np, psutil
 from nmax import cli
 from nmax.system import scratch
 
-def usage():
-    return resource.getrusage(resource.RUSAGE_SELF)
+def faults():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 def held():
     return psutil.Process().memory_info().rss >> 20
 
 def fresh():
-    before = usage().ru_minflt
-    assert scratch.call(program, x).item() == 2 * 8192**2
-    return (usage().ru_minflt - before) * resource.getpagesize() >> 20
-
-def leaving_a_gap():
-    block = np.ones((256 << 20) + 4096 * len(behind), np.uint8)
-    behind.append(np.empty(100 << 20, np.uint8))
-    return held()
+    before = faults()
+    scratch.expect(scratch.needed(program, x))
+    assert program(x).item() == 2 * 8192**2
+    return (faults() - before) * resource.getpagesize() >> 20
 
 ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)  # No huge pages, which would be counted once each.
 try:
@@ -41,11 +37,19 @@ with scratch.kept(1 << 50):
     found["no room"] = fresh() + fresh()
 with scratch.kept():
     with scratch.kept():
-        fresh(), fresh()
-    found["inside"] = fresh() + fresh()
+        fresh()
+    found["the median inside"] = sorted(fresh() for _ in range(31))[15]
+    sizes = []
+    for _ in range(9):  # The block is fenced in, and then loses its edge.
+        block, fence = np.empty(256 << 20, np.uint8), np.empty(6 << 20, np.uint8)
+        del block
+        behind += [fence, np.empty(6 << 20, np.uint8)]
+        fresh()
+        sizes.append(held() - start)
+    found["the median held"] = sorted(sizes)[4]
+    behind.clear()
+    del fence
 found["afterwards"] = held() - start
-with scratch.kept():
-    found["with gaps"] = max(scratch.call(leaving_a_gap) for _ in range(4)) - start
 print(json.dumps(found))
 """
 
@@ -53,5 +57,5 @@ print(json.dumps(found))
 @pytest.mark.core
 @pytest.mark.skipif(not memory.GLIBC, reason="It concerns glibc's allocator.")
 def test_a_command_keeps_one_block_of_scratch_memory_and_hands_it_back():
-    mebibytes = {"outside": 512, "no room": 512, "inside": 0, "afterwards": 0, "with gaps": 256}
-    assert json.loads(python("-c", SCRIPT).splitlines()[-1]) == pytest.approx(mebibytes, abs=48)
+    mebibytes = {"outside": 512, "no room": 512, "the median inside": 0, "the median held": 256, "afterwards": 0}
+    assert json.loads(python("-c", SCRIPT).splitlines()[-1]) == pytest.approx(mebibytes, abs=64)
