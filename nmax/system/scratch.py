@@ -51,8 +51,9 @@ def kept(size: int = 0) -> Iterator[None]:
 
 
 def needed(program: Any, *arguments: Any) -> int:
-    """The bytes of scratch memory that a jitted `program` takes. It is compiled to find out."""
-    return int(program.lower(*arguments).compile().memory_analysis().temp_size_in_bytes)
+    """The bytes of scratch memory that a jitted `program` takes, or 0 on an accelerator. It is compiled to find out."""
+    compiled = program.lower(*arguments).compile()
+    return int(compiled.memory_analysis().temp_size_in_bytes) if jax.default_backend() == "cpu" else 0
 
 
 def expect(size: int) -> None:
