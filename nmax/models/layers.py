@@ -163,7 +163,7 @@ class Layers:
         return modules.Dropout(rate)(x) if self.train and rate else x
 
     def concat(self, *branches: Array) -> Array:
-        return jnp.concatenate(branches, axis=-1)
+        return ops.concat(*branches, mode=self.mode)
 
     def shuffle(self, x: Array, groups: int) -> Array:
         return ops.shuffle(x, groups, self.mode)

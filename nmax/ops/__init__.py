@@ -5,7 +5,7 @@ float32 at least.
 """
 
 from nmax.ops.attention import attention
-from nmax.ops.conv import conv, dense, prepare, shuffle
+from nmax.ops.conv import concat, conv, dense, prepare, shuffle
 from nmax.ops.lowering import Mode
 from nmax.ops.norm import layer_norm, moments, scale_and_activate
 from nmax.ops.pool import avg_pool, max_pool
@@ -17,6 +17,7 @@ __all__ = [
     "Size",
     "attention",
     "avg_pool",
+    "concat",
     "conv",
     "dense",
     "layer_norm",

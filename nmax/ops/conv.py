@@ -1,4 +1,4 @@
-"""Convolutions, dense layers and the channel shuffle."""
+"""Convolutions, dense layers, and the joining and shuffling of channels."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from nmax.ops import depthwise, patches, winograd
-from nmax.ops.lowering import Mode, lower, precision, product
+from nmax.ops.lowering import Mode, apart, lower, precision, product
 from nmax.ops.windows import Padding, Window
 
 
@@ -66,6 +66,12 @@ def dense(x: Array, kernel: Array, mode: Mode = Mode()) -> Array:
         return product(gradient, kernel, (1, 1)), product(x, gradient, (0, 0))
 
     return lower(mode, product, product, gradients, x, kernel)
+
+
+def concat(*maps: Array, mode: Mode = Mode()) -> Array:
+    """Join the maps' channels. In a chain of these, a CPU would sum the later gradients again for each earlier map."""
+    joined = jnp.concatenate(maps, axis=-1)
+    return joined if mode.lowering == "plain" else apart(joined)
 
 
 def shuffle(x: Array, groups: int, mode: Mode = Mode()) -> Array:

@@ -84,7 +84,7 @@ def lower(
 
     def backward(operands: tuple[Array, ...], gradient: Array) -> tuple[Array, ...]:
         forms = {"cpu": _giving(types, cpu_gradients), "default": _giving(types, stock_gradients)}
-        return tuple(map(apart, lax.platform_dependent(gradient, *operands, **forms)))
+        return tuple(map(apart, lax.platform_dependent(apart(gradient), *operands, **forms)))
 
     operation = jax.custom_vjp(lambda *inputs: forward(*inputs)[0])
     operation.defvjp(forward, backward)
@@ -94,7 +94,8 @@ def lower(
 def apart(tree: Any) -> Any:
     """On a CPU, make these arrays the end of one pass and the start of another.
 
-    Left alone, XLA repeats a pooling inside each of its readers, and widens a map once, in memory, for all of them.
+    Left alone, XLA repeats a pooling or a sum of gradients inside each of its readers, and widens a map once, in
+    memory, for all of them.
     """
     return lax.platform_dependent(tree, cpu=lax.optimization_barrier, default=lambda tree: tree)
 
