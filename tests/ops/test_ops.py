@@ -128,6 +128,25 @@ def test_loops_over_parts_share_no_map():
     np.testing.assert_allclose(program(x), functools.reduce(lambda x, _: np.sin(x), range(6), x), atol=1e-6)
 
 
+def grown(x):
+    for gain in normal(12):
+        x = ops.concat(x, ops.scale_and_activate(x, gain * normal(x.shape[-1]), None, jax.nn.relu).sum(-1)[..., None])
+    return x
+
+
+def pooled(x):
+    x = ops.max_pool(x, 3, 2, 1)
+    return sum(ops.scale_and_activate(x, gain, None, jax.nn.relu) for gain in normal(24, x.shape[-1]))
+
+
+@pytest.mark.parametrize("network", [grown, pooled])
+def test_gradients_are_summed_once(network):
+    """Fusing the operations adds no arithmetic to them."""
+    x = normal(4, 8, 8, 16)
+    written = jax.jit(lambda x, dy: jax.vjp(network, x)[1](dy)).lower(x, jax.eval_shape(network, x))
+    assert written.compile().cost_analysis()["flops"] < 1.2 * written.cost_analysis()["flops"]
+
+
 @pytest.mark.parametrize(("size", "stride"), [((1, 1), 1), ((3, 3), 2)])
 def test_wide_groups_go_one_by_one(size, stride):
     check_conv((2, 5, 6, 3 * patches.NARROWEST_GROUP), size, 12, stride, "SAME", 3)
