@@ -21,12 +21,11 @@ def gradients(window: Window, gradient: Array, x: Array, kernel: Array) -> tuple
     else:
         dx = window.spread([widen(gradient) * weight for weight in _weights(kernel)], x.dtype)
 
-    # XLA would hold every tap's products for the whole batch. A few images at a time, they stay in the cache.
-    def add(sums: list[Array], part: list[Array]) -> tuple[list[Array], None]:
-        return [total + widen(tap) * part[1] for total, tap in zip(sums, window.taps(part[0]), strict=True)], None
+    # XLA would hold every tap's products for the whole batch. One image at a time, they stay in the cache.
+    def add(sums: list[Array], image: list[Array]) -> tuple[list[Array], None]:
+        return [total + widen(tap) * image[1] for total, tap in zip(sums, window.taps(image[0]), strict=True)], None
 
-    parts = [maps.reshape(-1, 2 - len(x) % 2, *maps.shape[1:]) for maps in (x, gradient)]
-    sums, _ = lax.scan(add, [jnp.zeros_like(widen(parts[1][0]))] * window.area, parts)
+    sums, _ = lax.scan(add, [jnp.zeros_like(widen(gradient[:1]))] * window.area, [x[:, None], gradient[:, None]])
     return dx, jnp.stack([total.sum((0, 1, 2)) for total in sums]).reshape(kernel.shape)
 
 
