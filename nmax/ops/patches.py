@@ -41,7 +41,9 @@ def convolve(window: Window, groups: int, x: Array, kernel: Array, prepared: Arr
 
 def gradients(window: Window, groups: int, gradient: Array, x: Array, kernel: Array) -> tuple[Array, Array]:
     if _goes_by_group(groups, x):
-        each = zip(*(lax.optimization_barrier(jnp.split(whole, groups, 3)) for whole in (gradient, x, kernel)), strict=True)
+        # The barrier has both gradients share one copy of each group.
+        splits = (lax.optimization_barrier(jnp.split(whole, groups, 3)) for whole in (gradient, x, kernel))
+        each = zip(*splits, strict=True)
         dmaps, dkernels = zip(*(gradients(window, 1, *group) for group in each), strict=True)
         return jnp.concatenate(dmaps, 3), jnp.concatenate(dkernels, 3)
     dkernel = _kernel_gradient(window, gradient, x)
