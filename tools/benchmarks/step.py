@@ -1,7 +1,7 @@
 """Times a training step of the same network, batch and optimiser (Adam) in nmax and its peers.
 
 Each contender runs in its own process. They take turns, round after round, so that a busy moment on the machine falls
-on them all, and the median round counts. Run it on a quiet machine.
+on them all. Ratios are taken within each round, and the median counts. Run it on a quiet machine.
 
     python tools/benchmarks/step.py nmafnet-17m:32:64 --peer-python /path/to/python/with/torch/and/tensorflow
     python tools/benchmarks/step.py --families --with nmax:auto flax:float32
@@ -107,7 +107,9 @@ def measure(case: str, options: argparse.Namespace) -> list[dict[str, Any]]:
     for worker in workers:
         worker.close()
         times = [1000 * result["step"] for result in worker.rounds]
+        ratios = [own["step"] / first["step"] for own, first in zip(worker.rounds, workers[0].rounds, strict=True)]
         spread = {"ms": statistics.median(times), "fastest": min(times), "slowest": max(times)}
+        spread |= {"ratio": statistics.median(ratios), "ratios": ratios}
         results.append({"case": case, "name": worker.name, **worker.about, **spread, "gb": worker.rounds[-1]["memory"]})
     return results
 
@@ -123,7 +125,7 @@ def show(case: str, results: list[dict[str, Any]]) -> None:
         "peak GiB": "{gb:.2f}",
         "s to start": "{start:.0f}",
     }
-    rows = [r | {"title": CONTENDERS[r["name"]], "ratio": r["ms"] / results[0]["ms"]} for r in results]
+    rows = [r | {"title": CONTENDERS[r["name"]]} for r in results]
     console.table(list(columns), ([form.format(**row) for form in columns.values()] for row in rows))
 
 
